@@ -1,0 +1,71 @@
+"""The interface of a potential, and the maps that follow from its value alone."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from smd.potentials.roots import invert
+
+
+class Potential(ABC):
+    """A strictly convex function ψ of one weight, applied to every element of a tensor.
+
+    A subclass defines `value`. The other maps are derived from it, by automatic differentiation
+    and bisection, unless the subclass gives their closed forms.
+
+    Example:
+        >>> class Cosh(Potential):
+        ...     def value(self, w):
+        ...         return w.cosh()
+        >>> Cosh().inverse(torch.tensor([0.0, 1.0]))  # asinh
+        tensor([0.0000, 0.8814])
+    """
+
+    homogeneous: ClassVar[bool] = False
+    """Whether inverse(a·b) = inverse(a)·inverse(b), as for a power."""
+
+    @abstractmethod
+    def value(self, w: Tensor) -> Tensor:
+        """Return ψ(w)."""
+
+    def mirror(self, w: Tensor) -> Tensor:
+        """Return the dual ψ′(w)."""
+        return _derivative(self.value, w)
+
+    def inverse(self, z: Tensor) -> Tensor:
+        """Return the weight whose dual is z."""
+        return invert(self.mirror, z)
+
+    def prox(self, v: Tensor, t: float | Tensor) -> Tensor:
+        """Return the w that minimises ψ(w) + (w − v)² / 2t, for t > 0."""
+        return invert(lambda w: w + t * self.mirror(w), v)
+
+    def unit_curvature(self) -> float:
+        """Return what a scaled potential is divided by: ψ″(1), or a share of the secant if that is zero."""
+        curvature, secant = self._slopes_at_one()
+        return curvature if 0 < curvature < math.inf else secant / 4
+
+    def needs_dual(self, dtype: torch.dtype) -> bool:
+        """Return whether weights of this dtype lose track of their duals, which SMD must then store.
+
+        That is so where many duals share a weight: at a kink, or where the weight underflows.
+        """
+        sizes = torch.logspace(2 * math.log10(torch.finfo(dtype).eps), 0, 32, dtype=dtype, device="cpu")
+        duals = torch.cat([-sizes, sizes])
+        return not torch.allclose(self.mirror(self.inverse(duals)), duals, rtol=1e-3, atol=0)
+
+    def _slopes_at_one(self) -> tuple[float, float]:
+        """Return the mirror map's slope at 1, and its mean slope from −1 to 1."""
+        one = torch.ones(1, dtype=torch.float64, device="cpu")
+        return _derivative(self.mirror, one).item(), (self.mirror(one) - self.mirror(-one)).item() / 2
+
+
+def _derivative(function: Callable[[Tensor], Tensor], w: Tensor) -> Tensor:
+    # torch.func nests, and works under no_grad, where an optimizer's step runs.
+    with torch.inference_mode(False):
+        slope: Tensor = torch.func.grad(lambda x: function(x).sum())(w.clone())
+    return slope

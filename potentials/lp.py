@@ -1,0 +1,90 @@
+"""The ℓp family."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from smd.potentials.base import Potential
+
+
+@dataclass(frozen=True, repr=False)
+class Lp(Potential):
+    """The potential ψ(w) = |w|^p / p.
+
+    Below 2 it favours sparse weights, and above 2 weights of equal size. `Lp(1)` and `Lp(inf)`
+    serve the theory only, as their mirror maps have no inverse. `Lp(inf)` is the limit of the
+    formula: zero on [−1, 1] and infinite outside.
+
+    Args:
+        p: The exponent, from 1 to `math.inf`.
+
+    Example:
+        >>> Lp(3).mirror(torch.tensor([-2.0, 0.5]))
+        tensor([-4.0000,  0.2500])
+    """
+
+    p: float
+    homogeneous: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "p", float(self.p))
+        if not self.p >= 1:
+            raise ValueError(f"Lp needs p >= 1 to be convex, got p={self.p:g}.")
+
+    def __repr__(self) -> str:
+        return f"Lp({self.p:.15g})"
+
+    def require_invertible(self) -> None:
+        """Raise a ValueError that names a substitute if the mirror map has no inverse."""
+        if self.p in (1, math.inf):
+            raise ValueError(
+                f"{self} is not strictly convex, so its mirror map has no inverse and SMD cannot train "
+                f"with it. Use {Lp(1.1 if self.p == 1 else 10)} instead."
+            )
+
+    def value(self, w: Tensor) -> Tensor:
+        if self.p == math.inf:
+            return (0 * w).masked_fill(w.abs() > 1, math.inf)
+        return w.abs().pow(self.p) / self.p
+
+    def mirror(self, w: Tensor) -> Tensor:
+        if self.p == math.inf:
+            return torch.where(w.abs() > 1, w * math.inf, 0 * w)
+        return w.sign() if self.p == 1 else _signed_power(w, self.p - 1)
+
+    def inverse(self, z: Tensor) -> Tensor:
+        self.require_invertible()
+        return _signed_power(z, 1 / (self.p - 1))
+
+    def prox(self, v: Tensor, t: float | Tensor) -> Tensor:
+        if self.p == 1:
+            return v - v.clamp(-t, t)  # type: ignore[arg-type]  # both bounds are of one type
+        if self.p == 2:
+            return v / (1 + t)
+        if self.p == math.inf:
+            return v.clamp(-1, 1)
+        return self._solve_prox(v.double(), t).to(v.dtype)
+
+    def _solve_prox(self, v: Tensor, t: float | Tensor) -> Tensor:
+        """Solve w + t·w^(p−1) = |v| for u = log w.
+
+        The logarithm of the left side is convex in u, so Newton's method descends to the root
+        from any upper bound without overshooting.
+        """
+        power, log_v = self.p - 1, v.abs().log()
+        log_t = torch.as_tensor(t, dtype=v.dtype, device=v.device).log()
+        u = torch.minimum(log_v, (log_v - log_t) / power)
+        while True:
+            log_sum = torch.logaddexp(u, log_t + power * u)
+            slope = power + (1 - power) * (u - log_sum).exp()
+            step = ((log_sum - log_v) / slope).nan_to_num(0).clamp(min=0)
+            u = u - step
+            if not (step > 1e-9 * (1 + u.abs())).any():
+                return u.exp().copysign(v)
+
+
+def _signed_power(x: Tensor, exponent: float) -> Tensor:
+    return x.abs().pow(exponent).copysign(x) if exponent != 1 else x.clone()

@@ -1,0 +1,36 @@
+"""Elementwise inversion of an increasing function, for the maps that have no closed form."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def invert(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
+    """Return the x at which an increasing elementwise `function` reaches or jumps over `target`.
+
+    The result is infinite where the function never gets there. A NaN from the function counts as
+    leaving its domain. The search is in float64, and the result has no gradient.
+    """
+    goal = target.detach().double()
+    gap = goal - function(torch.zeros_like(goal))
+    side = torch.where(gap < 0, -1.0, 1.0).double()
+
+    def short_of_goal(size: Tensor) -> Tensor:
+        return side * function(side * size) < side * goal
+
+    # Grow the bracket gently: far out, a formula's intermediate values overflow and it stops increasing.
+    bound = torch.ones_like(goal)
+    while (growing := short_of_goal(bound) & bound.isfinite()).any():
+        bound = torch.where(growing, 16 * bound, bound)
+
+    # Positive floats are ordered as their bits are, so this finds a root of any size to the last bit.
+    high = bound.view(torch.int64)
+    low = torch.zeros_like(high)
+    for _ in range(63):
+        middle = low + (high - low) // 2
+        short = short_of_goal(middle.view(torch.float64))
+        low, high = torch.where(short, middle, low), torch.where(short, high, middle)
+
+    size = torch.where(low == 0, low, high).view(torch.float64)
+    return torch.where(goal.isnan(), goal, side * size).to(target.dtype)

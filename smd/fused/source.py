@@ -1,0 +1,63 @@
+"""What the printers share, and the folder in which printed kernels are kept for later processes."""
+
+import atexit
+import hashlib
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from smd.fused.trace import Value
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    """Return "float32" for torch.float32."""
+    return str(dtype).removeprefix("torch.")
+
+
+def literal(constant: Value) -> str:
+    """Return Python source for a constant, rounded as its dtype rounds it."""
+    number = torch.tensor(constant.detail, dtype=constant.dtype, device="cpu").item()
+    return repr(number)  # kernels define inf and nan
+
+
+def indent(lines: Iterable[str]) -> list[str]:
+    """Return the lines one level deeper."""
+    return [f"    {line}" for line in lines]
+
+
+@cache
+def load(source: str) -> ModuleType:
+    """Import generated source from a file, which Triton needs to read it and Numba to cache it."""
+    name = f"smd_kernel_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
+    path = _folder() / f"{name}.py"
+    if not path.exists() or path.read_bytes() != source.encode():
+        # Another process may be importing the same file, so it appears whole or not at all.
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+            draft.write(source.encode())
+        Path(draft.name).replace(path)
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None  # noqa: PT018
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _folder() -> Path:
+    try:
+        default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "smd-torch"
+        folder = Path(os.environ.get("SMD_CACHE_DIR") or default).absolute()
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError):
+        # A read-only home, as in many containers, costs only the cache.
+        folder = Path(tempfile.mkdtemp(prefix="smd-torch-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder

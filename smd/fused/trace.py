@@ -1,0 +1,169 @@
+"""Record elementwise torch code as a straight-line program that a back end can print."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from smd.fused.lowering import LOWERINGS
+from smd.rule import Coefficients, Rule, Scaling, state_dtype
+
+COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+INFIX = {
+    **COMPARISONS,
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "__lshift__": "<<",
+    "__rshift__": ">>",
+}
+SCALING_NAMES = tuple(f"scaling_{name}" for name in Scaling._fields)
+
+_ARITHMETIC_DTYPES = (torch.float32, torch.float64, torch.int32, torch.int64)
+_CONSTANTS = {"zeros_like": 0, "ones_like": 1}
+
+Function = Callable[[dict[str, Tensor], Scaling, Coefficients], dict[str, Tensor]]
+
+
+class Unfusable(Exception):
+    """There is no kernel for this step. The message says why."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """One line of a program: `name = op(*args)`.
+
+    Besides those in INFIX, the operations are abs, sqrt, where, cast, view and these, which use `detail`:
+    "tensor" (one element of the input so named), "scalar" (the input so named), "constant",
+    "row" (of the table with that number) and "column" (with that number, of a row).
+    """
+
+    name: str
+    op: str
+    dtype: torch.dtype
+    args: tuple["Value", ...] = ()
+    detail: Any = None
+
+
+def needed_for(*results: Value, known: Callable[[Value], bool] = lambda value: False) -> list[Value]:
+    """Return the values to compute, in order, for these results. What is `known` needs nothing."""
+    found, pending = set(), list(results)
+    while pending:
+        value = pending.pop()
+        if value not in found and not known(value):
+            found.add(value)
+            pending += value.args
+    return sorted(found, key=lambda value: int(value.name[1:]))
+
+
+@dataclass
+class Tracer:
+    """Traces parts of one rule, which then share their tables and never share a name."""
+
+    rule: Rule
+    tables: list[Tensor] = field(default_factory=list)
+    count: int = 0
+
+    @property
+    def dtypes(self) -> dict[str, torch.dtype]:
+        """The kernel's tensors, in the order of their addresses."""
+        state = dict.fromkeys(self.rule.state_keys, state_dtype(self.rule.dtype))
+        return {"grad": self.rule.dtype, "weight": self.rule.dtype, **state}
+
+    def trace(self, function: Function) -> dict[str, Value]:
+        """Return the program for each result of a function with the arguments of `Rule.step`."""
+        with torch.inference_mode(False), torch.no_grad():
+            recorder, wide = _Recorder(self), state_dtype(self.rule.dtype)
+            tensors = {name: recorder.input("tensor", name, dtype) for name, dtype in self.dtypes.items()}
+            scaling: Any = [recorder.input("scalar", name, wide) for name in SCALING_NAMES]
+            numbers: Any = [recorder.input("scalar", name, wide) for name in Coefficients._fields]
+            arguments = (tensors, Scaling(*scaling), Coefficients(*numbers))
+            try:
+                function(*arguments)  # lets a potential make its tables before the recording
+                with recorder:
+                    results = function(*arguments)
+            except Exception as error:
+                # If the potential itself is at fault, the reference path raises this again.
+                raise Unfusable(str(error)) from error
+            return {name: recorder.operand(result, result.dtype) for name, result in results.items()}
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+        self._values: dict[int, tuple[Tensor, Value]] = {}  # the tensor is held to keep its id
+
+    def input(self, op: str, name: str, dtype: torch.dtype) -> Tensor:
+        example = torch.ones(1, dtype=dtype, device="cpu")
+        self._bind(example, op, (), name)
+        return example
+
+    def operand(self, item: Any, dtype: torch.dtype) -> Value:
+        if not isinstance(item, Tensor):
+            return self._value("constant", dtype, (), item)
+        if id(item) not in self._values:
+            raise Unfusable("it reads a tensor that is not computed from the weight")
+        value = self._values[id(item)][1]
+        return value if value.dtype == dtype else self._value("cast", dtype, (value,))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        op, kwargs = func.overloadpacket.__name__, kwargs or {}
+        with self:
+            # Some operations are defined by others, and torch's own definition then serves.
+            rewritten = LOWERINGS.get(op, func.decompose)(*args, **kwargs)
+        if rewritten is not NotImplemented:
+            return rewritten
+        result = func(*args, **kwargs)
+        if op == "unbind" and args[1:] == (-1,) and (row := self.operand(args[0], args[0].dtype)).op == "row":
+            for number, column in enumerate(result):
+                self._bind(column, "column", (row,), number)
+        elif op == "embedding" and id(args[0]) not in self._values:
+            self._bind(result, "row", (self._row_number(args[1], len(args[0])),), self._table(args[0]))
+        elif isinstance(result, Tensor) and result.numel() == 1:
+            self._bind(result, *self._elementwise(op, args, kwargs, result.dtype))
+        else:
+            raise Unfusable(f"it calls {op}, which is not an elementwise operation on the weight")
+        return result
+
+    def _elementwise(
+        self, op: str, args: Any, kwargs: Any, dtype: torch.dtype
+    ) -> tuple[str, tuple[Value, ...], Any]:
+        if op in _CONSTANTS:
+            return "constant", (), _CONSTANTS[op]
+        if op in ("scalar_tensor", "full_like"):
+            return "constant", (), args[-1]
+        if op == "_to_copy" or (op == "view" and isinstance(args[1], torch.dtype)):
+            return "view" if op == "view" else "cast", (self.operand(args[0], args[0].dtype),), None
+        if op == "where":
+            return op, (self.operand(args[0], torch.bool), *(self.operand(x, dtype) for x in args[1:])), None
+        common = torch.result_type(*args) if op in COMPARISONS else dtype
+        exact = common in _ARITHMETIC_DTYPES or op.startswith("bitwise")
+        if (op in INFIX or op in ("abs", "sqrt")) and exact and not kwargs:
+            return op, tuple(self.operand(x, common) for x in args), None
+        raise Unfusable(f"it calls {op}, which the kernels do not have")
+
+    def _row_number(self, index: Tensor, rows: int) -> Value:
+        """Keep an index inside its table, where torch would raise and a kernel read stray memory."""
+        with self:
+            index = index.clamp(0, rows - 1)
+        return self.operand(index, torch.int32)
+
+    def _table(self, table: Tensor) -> int:
+        tables = self._tracer.tables
+        if not any(table is other for other in tables):
+            tables.append(table)
+        return next(number for number, other in enumerate(tables) if other is table)
+
+    def _bind(self, tensor: Tensor, op: str, args: tuple[Value, ...], detail: Any) -> None:
+        self._values[id(tensor)] = (tensor, self._value(op, tensor.dtype, args, detail))
+
+    def _value(self, op: str, dtype: torch.dtype, args: tuple[Value, ...], detail: Any = None) -> Value:
+        self._tracer.count += 1
+        return Value(f"v{self._tracer.count}", op, dtype, args, detail)

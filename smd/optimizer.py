@@ -1,0 +1,153 @@
+"""The optimizer that users hold."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, Literal, overload
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import Optimizer, ParamsT
+
+from smd.batch import Live
+from smd.options import check_options
+from smd.plan import Plan
+from smd.potentials import Lp, Potential
+from smd.potentials.plain import from_plain, to_plain
+from smd.rule import state_dtype
+from smd.scale import AutoScale
+
+_EUCLIDEAN = Lp(2)
+
+
+class SMD(Optimizer):
+    """Stochastic mirror descent: SGD's step, taken on the dual z of each weight w.
+
+        d = grad + weight_decay * z     then momentum, dampening and Nesterov on d, as in SGD
+        z = z - lr * d
+        w = the weight whose dual is z
+
+    The arguments up to `fused` are those of `torch.optim.SGD`, and with `Lp(2)` so is the result.
+    Each can be set for a parameter group.
+
+    Args:
+        params: Tensors, named tensors or parameter groups.
+        lr: The learning rate.
+        momentum: The momentum factor.
+        dampening: The share of each new direction that is kept out of the momentum.
+        weight_decay: The penalty on the potential, which pulls weights towards its minimum.
+        nesterov: Whether the momentum is Nesterov's.
+        maximize: Whether to climb the objective.
+        foreach: Accepted as SGD does. It has no effect, because the fused step takes its place.
+        differentiable: Must be False.
+        fused: None fuses the step where it can, True raises where the potential or the device
+            rules that out, and False takes the plain torch path.
+        potential: The potential ψ.
+        scale: With a number s, z = s·ψ′(w/s) / ψ″(1), so that a weight of size s takes SGD's step.
+            "auto" sets s to each tensor's root mean square at its first step. None gives the
+            textbook rule, z = ψ′(w).
+
+    Example:
+        >>> weight = torch.tensor([1.0, 2.0], requires_grad=True)
+        >>> optimizer = SMD([weight], lr=0.75, potential=Lp(3), scale=None)
+        >>> weight.sum().backward()
+        >>> optimizer.step()
+        >>> weight.detach() ** 2  # the duals were 1 and 4
+        tensor([0.2500, 3.2500])
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float | Tensor = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        potential: Potential = _EUCLIDEAN,
+        scale: float | Literal["auto"] | None = "auto",
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
+            "maximize": maximize,
+            "foreach": foreach,
+            "differentiable": differentiable,
+            "fused": fused,
+            "potential": potential,
+            "scale": scale,
+        }
+        super().__init__(params, defaults)
+        self._plans: defaultdict[int, Plan] = defaultdict(Plan)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._plans = defaultdict(Plan)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add a group of parameters, after checking its options."""
+        if isinstance(param_group, dict):  # torch names the mistake otherwise
+            check_options({**self.defaults, **param_group})
+        super().add_param_group(param_group)
+
+    @overload
+    def step(self, closure: None = None) -> None: ...
+
+    @overload
+    def step(self, closure: Callable[[], float]) -> float: ...
+
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+        """Update every parameter that has a gradient, and return the closure's loss if there is one."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+
+        with torch.no_grad():
+            auto = AutoScale(self.param_groups, self.state)
+            work = []
+            for index, group in enumerate(self.param_groups):
+                live = Live.of(group["params"], self.state)
+                self._plans[index].refresh(group, live, auto)
+                work.append((self._plans[index], group, live))
+            for plan, group, live in work:
+                plan.step(group, live)
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the state as tensors and plain data, which `torch.load(weights_only=True)` accepts."""
+        saved = super().state_dict()
+        for group in saved["param_groups"]:
+            group["potential"] = to_plain(group["potential"])
+        return saved
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Load the state of an `SMD` or a `torch.optim.SGD`. `fused` stays as it is."""
+        saved_groups = state_dict["param_groups"]
+        if len(saved_groups) != len(self.param_groups):
+            raise ValueError(
+                f"The checkpoint has {len(saved_groups)} parameter groups, and the optimizer "
+                f"{len(self.param_groups)}."
+            )
+        groups = []
+        for saved, current in zip(saved_groups, self.param_groups, strict=True):
+            group = {**{key: current[key] for key in self.defaults}, **saved, "fused": current["fused"]}
+            if "potential" in saved:
+                group["potential"] = from_plain(saved["potential"], current["potential"])
+            groups.append(group)
+        super().load_state_dict({**state_dict, "param_groups": groups})
+
+        # torch has cast the state to each parameter's dtype, which would round 16-bit weights' state.
+        for saved, current in zip(saved_groups, self.param_groups, strict=True):
+            for index, param in zip(saved["params"], current["params"], strict=True):
+                for key, value in state_dict["state"].get(index, {}).items():
+                    if isinstance(value, Tensor):
+                        dtype = state_dtype(param.dtype)
+                        self.state[param][key] = value.to_dense().to(param.device, dtype, copy=True)

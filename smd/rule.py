@@ -1,0 +1,112 @@
+"""The update rule, in elementwise torch operations.
+
+The reference path calls these methods on whole tensors, and the kernels are traced from them.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from smd.potentials import Lp, Potential
+
+
+class Coefficients(NamedTuple):
+    """The numbers that may change at any step without recompiling. They are tensors while tracing."""
+
+    lr: float
+    weight_decay: float
+    momentum: float
+    gain: float  # 1 − dampening
+    sign: float  # −1 to maximize
+
+
+class Scaling(NamedTuple):
+    """One tensor's units: z = dual·ψ′(w / weight)."""
+
+    weight: float
+    dual: float
+
+
+def is_euclidean(potential: Potential) -> bool:
+    """Return whether the dual is the weight itself at every scale, so that SMD is SGD."""
+    return type(potential) is Lp and potential.p == 2
+
+
+def state_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Return the dtype of the arithmetic and of the state, for weights of `dtype`."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """One step of SMD, with everything fixed that decides the shape of a kernel."""
+
+    potential: Potential
+    dtype: torch.dtype
+    momentum: bool
+    nesterov: bool
+    stored: bool
+
+    @property
+    def state_keys(self) -> tuple[str, ...]:
+        """The names of the state tensors that a step reads and writes."""
+        return ("momentum_buffer",) * self.momentum + ("dual",) * self.stored
+
+    def step(self, tensors: dict[str, Tensor], scaling: Scaling, numbers: Coefficients) -> dict[str, Tensor]:
+        """Map "weight", "grad" and the state tensors to the new "weight" and state tensors."""
+        return self.advance({**tensors, "dual": self.current_dual(tensors, scaling)}, scaling, numbers)
+
+    def dual_of(self, weight: Tensor, scaling: Scaling) -> Tensor:
+        """Return the dual of a weight."""
+        weight = weight.to(state_dtype(self.dtype))
+        if is_euclidean(self.potential):
+            return weight
+        return scaling.dual * self.potential.mirror(weight * (1 / scaling.weight))
+
+    def weight_of(self, dual: Tensor, scaling: Scaling) -> Tensor:
+        """Return the weight of a dual."""
+        if is_euclidean(self.potential):
+            return dual.to(self.dtype)
+        return (scaling.weight * self.potential.inverse(dual * (1 / scaling.dual))).to(self.dtype)
+
+    def is_current(self, tensors: dict[str, Tensor], scaling: Scaling) -> Tensor:
+        """Return where the stored dual still belongs to the weight, which may have been edited."""
+        wide = state_dtype(self.dtype)
+        return self.weight_of(tensors["dual"], scaling).to(wide) == tensors["weight"].to(wide)
+
+    def current_dual(self, tensors: dict[str, Tensor], scaling: Scaling) -> Tensor:
+        """Return the dual to step from: the stored one where it is current, else the weight's."""
+        weight = tensors["weight"].to(state_dtype(self.dtype))
+        if not self.stored:
+            return self.dual_of(weight, scaling)
+        current = self.is_current(tensors, scaling)
+        # Zeroing the unused arguments sends all their table lookups to one cached row.
+        return torch.where(current, tensors["dual"], self.dual_of(torch.where(current, 0, weight), scaling))
+
+    def advance(self, tensors: dict[str, Tensor], scaling: Scaling, numbers: Coefficients) -> dict[str, Tensor]:
+        """Do the rest of `step`, given the current dual."""
+        weight, dual = tensors["weight"], tensors["dual"]
+        updated = {}
+        direction = numbers.sign * tensors["grad"].to(dual.dtype) + numbers.weight_decay * dual
+        if self.momentum:
+            buffer = numbers.momentum * tensors["momentum_buffer"] + numbers.gain * direction
+            direction = direction + numbers.momentum * buffer if self.nesterov else buffer
+            updated["momentum_buffer"] = buffer
+        moved = dual - numbers.lr * direction
+        if self.stored:
+            updated["dual"] = moved
+        updated["weight"] = torch.where(moved == dual, weight, self._follow(weight, dual, moved, scaling))
+        return updated
+
+    def _follow(self, weight: Tensor, dual: Tensor, moved: Tensor, scaling: Scaling) -> Tensor:
+        """Return the weight of the moved dual."""
+        if self.stored or is_euclidean(self.potential) or not self.potential.homogeneous:
+            return self.weight_of(moved, scaling)
+        # A trip to the dual and back errs the same way at every step, which adds up to a drift. A power
+        # can be measured from any point on its curve, so measure it from the old weight: the maps'
+        # errors then touch only the change.
+        near = (moved - dual).abs() + torch.finfo(dual.dtype).tiny < dual.abs()
+        ratio = moved / torch.where(near, dual, scaling.dual)
+        return torch.where(near, weight, scaling.weight) * self.potential.inverse(ratio)
