@@ -7,6 +7,7 @@ vectorised, and this way both back ends do the same arithmetic.
 import math
 from collections.abc import Callable
 from functools import cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,33 +25,30 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    torch.float32: _Format(torch.int32, 23, 127, log_degree=8, exp_degree=5),
+    torch.float32: _Format(torch.int32, 23, 127, log_degree=7, exp_degree=5),
     torch.float64: _Format(torch.int64, 52, 1023, log_degree=19, exp_degree=10),
 }
 
 
 @cache
 def _fit(function: Callable[..., Any], degree: int, low: float, high: float) -> list[float]:
-    """Return the coefficients of a polynomial close to function(x) / x, highest first."""
+    """Return the coefficients of a polynomial close to function(x) / x, lowest first."""
 
     def quotient(x: Any) -> Any:
         x = np.where(x == 0, 1e-30, x)
         return function(x) / x
 
     series = Chebyshev.interpolate(quotient, degree, domain=[low, high])
-    return [float(coefficient) for coefficient in series.convert(kind=Polynomial).coef[::-1]]
+    return [float(coefficient) for coefficient in series.convert(kind=Polynomial).coef]
 
 
-def _times_polynomial(x: Tensor, coefficients: list[float]) -> Tensor:
-    # Horner's rule in x², on even and odd terms apart: two short chains run faster than a long one.
-    square = x * x
-    halves = []
-    for half in (coefficients[::-1][0::2], coefficients[::-1][1::2]):
-        total = half[-1] * square + half[-2]
-        for coefficient in reversed(half[:-2]):
-            total = total * square + coefficient
-        halves.append(total)
-    return x * (halves[0] + x * halves[1])
+def _polynomial(x: Tensor, coefficients: list[Any]) -> Tensor:
+    """Evaluate by Estrin's scheme, whose short chains keep a CPU busier than Horner's long one."""
+    while len(coefficients) > 1:
+        pairs = zip_longest(coefficients[::2], coefficients[1::2])
+        coefficients, x = [low if high is None else low + high * x for low, high in pairs], x * x
+    total: Tensor = coefficients[0]
+    return total
 
 
 def _log2_of_one_plus(x: Any) -> Any:
@@ -61,49 +59,60 @@ def _exp2_less_one(x: Any) -> Any:
     return np.expm1(x * math.log(2))
 
 
-def log2(x: Tensor) -> Tensor:
-    """Split x into 2^e·m with m within a factor √2 of 1, and add a polynomial in m − 1 to e."""
+def _scaled_log2(x: Tensor, factor: float, subnormals: bool = True) -> Tensor:
+    """Return factor·log2(x) for positive, finite x = 2^e·m, where m is within a factor √2 of 1."""
     form = _FORMATS[x.dtype]
-    subnormal = x < torch.finfo(x.dtype).tiny
-    bits = torch.where(subnormal, x * 2.0**form.mantissa, x).view(form.integer)
+    if subnormals:
+        small = x < torch.finfo(x.dtype).tiny
+        bits = torch.where(small, x * 2.0**form.mantissa, x).view(form.integer)
+        bits = torch.where(small, bits - (form.mantissa << form.mantissa), bits)
+    else:
+        bits = x.view(form.integer)
     root_half = int((form.bias - 2 + math.sqrt(2)) * 2**form.mantissa)
-    exponent = (bits - root_half) >> form.mantissa
-    fraction = (bits - (exponent << form.mantissa)).view(x.dtype) - 1
-    whole = exponent.int().to(x.dtype)
+    bits = bits - root_half
+    fraction = ((bits & (2**form.mantissa - 1)) + root_half).view(x.dtype) - 1
     coefficients = _fit(_log2_of_one_plus, form.log_degree, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
-    result = torch.where(subnormal, whole - form.mantissa, whole) + _times_polynomial(fraction, coefficients)
-    return torch.where((x > 0) & (x < math.inf), result, _log_at_the_edges(x))
+    whole = (bits >> form.mantissa).int().to(x.dtype)
+    return factor * whole + fraction * _polynomial(fraction, [factor * c for c in coefficients])
 
 
-def _log_at_the_edges(x: Tensor) -> Tensor:
-    return torch.where(x == 0, -math.inf, torch.where(x < 0, math.nan, x))
-
-
-def exp2(x: Tensor) -> Tensor:
-    """Split x into a whole number and a rest, which give the exponent bits and a polynomial.
-
-    Results that would be subnormal, or within a factor √2 of overflowing, may become 0 and infinity.
-    """
+def _bounded_exp2(x: Tensor) -> Tensor:
+    """Return 2^x for x in the range of exponents: its whole part gives the bits, its rest a polynomial."""
     form = _FORMATS[x.dtype]
-    x = x.clamp(-form.bias, form.bias + 1)
     # Adding this rounds x to a whole number and leaves it, with the bias, in the lowest bits.
     shifter = 1.5 * 2.0**form.mantissa + form.bias
     shifted = x + shifter
-    power = (shifted.view(form.integer) << form.mantissa).view(x.dtype)
+    whole = (shifted.view(form.integer) << form.mantissa).view(x.dtype)
     rest = x - (shifted - shifter)
-    return (1 + _times_polynomial(rest, _fit(_exp2_less_one, form.exp_degree, -0.5, 0.5))) * power
+    return (1 + rest * _polynomial(rest, _fit(_exp2_less_one, form.exp_degree, -0.5, 0.5))) * whole
 
 
-def power(x: Tensor, exponent: float) -> Tensor:
-    """Raise x to a constant: by products and a square root where they can, else through `log2`."""
+def _on_positives(x: Tensor, result: Tensor, at_zero: Tensor) -> Tensor:
+    """Complete a logarithm or a power at zero, infinity, NaN and negative numbers."""
+    return torch.where((x > 0) & (x < math.inf), result, torch.where(x < 0, math.nan, at_zero))
+
+
+def _log(x: Tensor, factor: float) -> Tensor:
+    return _on_positives(x, _scaled_log2(x, factor), torch.where(x == 0, -math.inf, x))
+
+
+def _exp2(x: Tensor) -> Tensor:
+    """Results that would be subnormal, or within a factor √2 of overflowing, may become 0 and infinity."""
+    bias = _FORMATS[x.dtype].bias
+    return _bounded_exp2(x.clamp(-bias, bias + 1))
+
+
+def _power(x: Tensor, exponent: float) -> Tensor:
+    """Raise x to a constant: by products and a square root where they can, else through a logarithm."""
     if isinstance(exponent, Tensor) or not isinstance(x, Tensor) or x.dtype not in _FORMATS:
         raise NotImplementedError("it takes a power other than a float to a constant")
     if exponent <= 0:
-        return 1 / power(x, -exponent) if exponent else torch.ones_like(x)
+        return 1 / _power(x, -exponent) if exponent else torch.ones_like(x)
     halves = round(2 * exponent)
-    # 1 / (1.1 − 1) misses 10 by a rounding error.
-    if not math.isclose(halves, 2 * exponent, rel_tol=1e-14):
-        return exp2(exponent * log2(x))
+    if not math.isclose(halves, 2 * exponent, rel_tol=1e-14):  # 1 / (1.1 − 1) misses 10 by a rounding error
+        # A high power of a subnormal is 0 anyway, and a low power of anything stays in range.
+        logarithm = _scaled_log2(x, exponent, subnormals=exponent < 1.25)
+        return _on_positives(x, _bounded_exp2(logarithm) if exponent < 0.8 else _exp2(logarithm), x)
     factors = [x.sqrt()] if halves % 2 else []
     for place in range((halves // 2).bit_length()):
         x = x * x if place else x
@@ -135,12 +144,12 @@ LOWERINGS: dict[str, Callable[..., Tensor]] = {
     "clone": lambda x, **_: x,
     "copysign": _copysign,
     "detach": lambda x: x,
-    "exp": lambda x: exp2(x * math.log2(math.e)),
-    "exp2": exp2,
-    "log": lambda x: log2(x) * math.log(2),
-    "log2": log2,
+    "exp": lambda x: _exp2(x * math.log2(math.e)),
+    "exp2": _exp2,
+    "log": lambda x: _log(x, math.log(2)),
+    "log2": lambda x: _log(x, 1),
     "neg": lambda x: x * -1,
-    "pow": power,
+    "pow": _power,
     "reciprocal": lambda x: torch.ones_like(x) / x,
     "rsub": lambda x, other: -x + other,
     "sgn": _sign,

@@ -28,9 +28,9 @@ def literal(constant: Value) -> str:
     return repr(number)  # kernels define inf and nan
 
 
-def indent(lines: Iterable[str]) -> list[str]:
-    """Return the lines one level deeper."""
-    return [f"    {line}" for line in lines]
+def indent(lines: Iterable[str], depth: int) -> str:
+    """Join lines of code, so many levels deep."""
+    return "\n".join("    " * depth + line for line in lines)
 
 
 @cache

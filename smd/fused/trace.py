@@ -51,12 +51,12 @@ class Value:
     detail: Any = None
 
 
-def needed_for(*results: Value, known: Callable[[Value], bool] = lambda value: False) -> list[Value]:
-    """Return the values to compute, in order, for these results. What is `known` needs nothing."""
+def needed_for(*results: Value) -> list[Value]:
+    """Return the values to compute, in order, for these results."""
     found, pending = set(), list(results)
     while pending:
         value = pending.pop()
-        if value not in found and not known(value):
+        if value not in found:
             found.add(value)
             pending += value.args
     return sorted(found, key=lambda value: int(value.name[1:]))
@@ -124,7 +124,7 @@ class _Recorder(TorchDispatchMode):
         if op == "unbind" and args[1:] == (-1,) and (row := self.operand(args[0], args[0].dtype)).op == "row":
             for number, column in enumerate(result):
                 self._bind(column, "column", (row,), number)
-        elif op == "embedding" and id(args[0]) not in self._values:
+        elif op == "embedding" and id(args[0]) not in self._values and args[0].shape[1] in (1, 2, 4):
             self._bind(result, "row", (self._row_number(args[1], len(args[0])),), self._table(args[0]))
         elif isinstance(result, Tensor) and result.numel() == 1:
             self._bind(result, *self._elementwise(op, args, kwargs, result.dtype))

@@ -74,10 +74,10 @@ def _module(tracer: Tracer) -> str:
         span_width=1 + len(tracer.dtypes),
         scaling=", ".join(SCALING_NAMES),
         block=_BLOCK,
-        setup="\n".join(indent(setup)),
+        setup=indent(setup, 1),
         addresses=" | ".join(f"{name}_at" for name in tracer.dtypes),
-        whole="\n".join(indent(indent(_body(tracer, results, whole=True)))),
-        partial="\n".join(indent(indent(_body(tracer, results, whole=False)))),
+        whole=indent(_body(tracer, results, whole=True), 2),
+        partial=indent(_body(tracer, results, whole=False), 2),
     )
 
 

@@ -1,0 +1,245 @@
+"""A Numba type for a short vector of numbers, and the operations that generated kernels apply to it.
+
+Left to vectorise a scalar loop, LLVM works on one register at a time and waits on every step of a
+polynomial, and it reads a table with slow gathers. Explicit vectors that span several registers
+more than double the speed. A `kind` is a dtype's name.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, models, register_model
+
+LANES = 64 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 16
+_AHEAD = 2048  # bytes
+
+_BIT, _BYTE, _SHORT, _INT, _LONG = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+_ELEMENTS = {
+    "bool": _BIT,
+    "int32": _INT,
+    "int64": _LONG,
+    "bfloat16": _SHORT,  # llvmlite has no such type, so its bits travel as an integer
+    "float16": ir.HalfType(),
+    "float32": ir.FloatType(),
+    "float64": ir.DoubleType(),
+}
+_INSTRUCTIONS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "&": "and_", "|": "or_", "<<": "shl", ">>": "ashr"}
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    """LANES numbers of one kind."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        super().__init__(f"Lanes({kind})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, _vector(lanes.kind))
+
+
+def _vector(kind: str) -> Any:
+    return ir.VectorType(_ELEMENTS[kind], LANES)
+
+
+def _bits(kind: str) -> int:
+    return 1 if kind == "bool" else int(kind[-2:])
+
+
+def _filled(kind: str, number: float) -> Any:
+    return _vector(kind)([number] * LANES)
+
+
+def _shuffle(builder: Any, one: Any, other: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(one, other, ir.VectorType(_INT, len(picks))(picks))
+
+
+def _emitting(signature: Any, emit: Callable[..., Any]) -> Any:
+    """Return what an intrinsic must, from `emit(builder, *arguments)`."""
+    return signature, lambda context, builder, _, args: emit(builder, *args)
+
+
+@intrinsic(prefer_literal=True)
+def read(_: Any, address: Any, index: Any, kind: Any) -> Any:
+    """Return one element of the array at an address."""
+    pointer = _ELEMENTS[kind.literal_value].as_pointer()
+    return _emitting(
+        getattr(types, kind.literal_value)(types.int64, types.int64, kind),
+        lambda builder, at, i, _: builder.load(builder.gep(builder.inttoptr(at, pointer), [i])),
+    )
+
+
+@intrinsic(prefer_literal=True)
+def splat(_: Any, number: Any, kind: Any) -> Any:
+    """Return a number in every lane."""
+
+    def emit(builder: Any, x: Any, _: Any) -> Any:
+        first = builder.insert_element(_vector(kind.literal_value)(None), x, _INT(0))
+        return _shuffle(builder, first, first, [0] * LANES)
+
+    return _emitting(Lanes(kind.literal_value)(getattr(types, kind.literal_value), kind), emit)
+
+
+def _prefetch(builder: Any, at: Any, length: int) -> None:
+    """Ask for the bytes that a later turn of the loop will load, so that waiting overlaps arithmetic."""
+    signature = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    for offset in range(_AHEAD, _AHEAD + length, 64):
+        address = builder.inttoptr(builder.add(at, _LONG(offset)), _BYTE.as_pointer())
+        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # to read, into every cache, as data
+
+
+def _access(builder: Any, kind: str, at: Any, count: Any, stored: Any = None) -> Any:
+    """Load or store `count` elements. Fewer than LANES go through a buffer, to stay inside the tensor."""
+    size, buffer = _bits(kind) // 8, cgutils.alloca_once(builder, _vector(kind))
+    memory = builder.inttoptr(at, buffer.type)
+    partial = builder.icmp_signed("<", count, _LONG(LANES))
+    if stored is None:
+        _prefetch(builder, at, LANES * size)
+        with builder.if_then(partial, likely=False):
+            builder.store(_vector(kind)(None), buffer)
+            cgutils.raw_memcpy(builder, buffer, memory, count, size)
+        return builder.load(builder.select(partial, buffer, memory), align=size)
+    builder.store(stored, builder.select(partial, buffer, memory), align=size)
+    with builder.if_then(partial, likely=False):
+        cgutils.raw_memcpy(builder, memory, buffer, count, size)
+    return None
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, address: Any, count: Any, kind: Any) -> Any:
+    """Return the next elements at an address, with zeros past the `count` that are left."""
+    return _emitting(
+        Lanes(kind.literal_value)(types.int64, types.int64, kind),
+        lambda builder, at, left, _: _access(builder, kind.literal_value, at, left),
+    )
+
+
+@intrinsic
+def store(_: Any, address: Any, count: Any, x: Any) -> Any:
+    """Write at most `count` lanes to an address."""
+    return _emitting(types.void(types.int64, types.int64, x), lambda builder, *args: _access(builder, x.kind, *args))
+
+
+@intrinsic(prefer_literal=True)
+def infix(_: Any, one: Any, symbol: Any, other: Any) -> Any:
+    """Apply one of Python's binary operators."""
+    op, real = symbol.literal_value, "float" in one.kind
+
+    def emit(builder: Any, a: Any, _: Any, b: Any) -> Any:
+        if op in _INSTRUCTIONS and real:
+            return getattr(builder, f"f{_INSTRUCTIONS[op]}")(a, b, flags=["contract"])
+        if op in _INSTRUCTIONS:
+            return getattr(builder, _INSTRUCTIONS[op])(a, b)
+        if real:
+            return (builder.fcmp_unordered if op == "!=" else builder.fcmp_ordered)(op, a, b)
+        return builder.icmp_signed(op, a, b)
+
+    return _emitting((one if op in _INSTRUCTIONS else Lanes("bool"))(one, symbol, other), emit)
+
+
+@intrinsic(prefer_literal=True)
+def unary(_: Any, name: Any, x: Any) -> Any:
+    """Apply LLVM's function of this name to floats."""
+
+    def emit(builder: Any, _: Any, a: Any) -> Any:
+        full_name = f"llvm.{name.literal_value}.v{LANES}f{_bits(x.kind)}"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(a.type, [a.type]), full_name)
+        return builder.call(function, [a])
+
+    return _emitting(x(name, x), emit)
+
+
+@intrinsic
+def where(_: Any, condition: Any, one: Any, other: Any) -> Any:
+    """Choose in each lane."""
+    return _emitting(one(condition, one, other), lambda builder, *args: builder.select(*args))
+
+
+@intrinsic
+def everywhere(_: Any, condition: Any) -> Any:
+    """Return whether a condition holds in every lane."""
+    mask = ir.IntType(LANES)
+    return _emitting(
+        types.boolean(condition), lambda builder, x: builder.icmp_signed("==", builder.bitcast(x, mask), mask(-1))
+    )
+
+
+@intrinsic(prefer_literal=True)
+def view(_: Any, x: Any, kind: Any) -> Any:
+    """Return the same bits as another kind."""
+    target = kind.literal_value
+    return _emitting(Lanes(target)(x, kind), lambda builder, a, _: builder.bitcast(a, _vector(target)))
+
+
+def _convert(builder: Any, x: Any, source: str, target: str) -> Any:
+    if source == target:
+        return x
+    if source == "bfloat16":
+        bits = builder.shl(builder.zext(x, _vector("int32")), _filled("int32", 16))
+        return _convert(builder, builder.bitcast(bits, _vector("float32")), "float32", target)
+    if target == "bfloat16":
+        # Round to nearest even. The carry could turn a NaN into a number, so NaN goes apart.
+        x = _convert(builder, x, source, "float32")
+        bits, sixteen = builder.bitcast(x, _vector("int32")), _filled("int32", 16)
+        odd = builder.and_(builder.lshr(bits, sixteen), _filled("int32", 1))
+        rounded = builder.lshr(builder.add(bits, builder.add(odd, _filled("int32", 0x7FFF))), sixteen)
+        rounded = builder.select(builder.fcmp_unordered("uno", x, x), _filled("int32", 0x7FC0), rounded)
+        return builder.trunc(rounded, _vector(target))
+    wider = _bits(target) > _bits(source)
+    if source == "bool":
+        instruction = "uitofp" if "float" in target else "zext"
+    elif "float" in source:
+        instruction = ("fpext" if wider else "fptrunc") if "float" in target else "fptosi"
+    else:
+        instruction = "sitofp" if "float" in target else "sext" if wider else "trunc"
+    return getattr(builder, instruction)(x, _vector(target))
+
+
+@intrinsic(prefer_literal=True)
+def cast(_: Any, x: Any, kind: Any) -> Any:
+    """Return the same numbers as another kind, which is not bool."""
+    target = kind.literal_value
+    return _emitting(Lanes(target)(x, kind), lambda builder, a, _: _convert(builder, a, x.kind, target))
+
+
+@intrinsic(prefer_literal=True)
+def columns(_: Any, address: Any, index: Any, kind: Any, row_length: Any) -> Any:
+    """Return the columns of the indexed rows of a table, whose rows' length is a power of two.
+
+    Each row is one load, and rounds of shuffles transpose them.
+    """
+    name, width = kind.literal_value, row_length.literal_value
+
+    def joined(builder: Any, parts: list[Any]) -> Any:
+        while len(parts) > 1:
+            picks = list(range(2 * parts[0].type.count))
+            parts = [_shuffle(builder, a, b, picks) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
+    def emit(builder: Any, at: Any, numbers: Any, *_: Any) -> Any:
+        table, row = builder.inttoptr(at, _BYTE.as_pointer()), ir.VectorType(_ELEMENTS[name], width)
+        offsets, rows = builder.mul(numbers, _filled("int32", width * _bits(name) // 8)), []
+        for lane in range(LANES):
+            offset = builder.zext(builder.extract_element(offsets, _INT(lane)), _LONG)
+            start = builder.bitcast(builder.gep(table, [offset]), row.as_pointer())
+            rows.append(builder.load(start, align=_bits(name) // 8))
+        parts = [joined(builder, rows[first::width]) for first in range(width)]
+        evens = [
+            side + square + place
+            for square in range(0, LANES, width)
+            for side in (0, LANES)
+            for place in range(0, width, 2)
+        ]
+        for _round in range(width.bit_length() - 1):
+            pairs = list(zip(parts[::2], parts[1::2], strict=True))
+            parts = [_shuffle(builder, *pair, [pick + odd for pick in evens]) for odd in (0, 1) for pair in pairs]
+        return cgutils.pack_array(builder, parts)
+
+    return _emitting(types.UniTuple(Lanes(name), width)(types.int64, index, kind, row_length), emit)
