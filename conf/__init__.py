@@ -1,0 +1,1 @@
+"""Hydra's configuration for the commands."""

@@ -18,11 +18,19 @@ def to_plain(potential: Potential) -> dict[str, Any]:
     if type(potential) is Lp:
         fields = {"kind": "Lp", "p": potential.p}
     elif type(potential) is Tabulated:
-        fields = {"kind": "Tabulated", "weights": potential.weights.tolist(), "duals": potential.duals.tolist()}
+        fields = {
+            "kind": "Tabulated",
+            "weights": potential.weights.tolist(),
+            "duals": potential.duals.tolist(),
+        }
     else:
         # A user's class cannot be rebuilt, but its name and a few duals tell whether it is the same.
         probes = torch.tensor([-2.0, -0.3, 0.01, 0.7, 3.0], dtype=torch.float64, device="cpu")
-        fields = {"kind": "custom", "name": type(potential).__name__, "duals": potential.mirror(probes).tolist()}
+        fields = {
+            "kind": "custom",
+            "name": type(potential).__name__,
+            "duals": potential.mirror(probes).tolist(),
+        }
     return {"version": VERSION, **fields}
 
 

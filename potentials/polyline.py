@@ -121,4 +121,6 @@ def _with_knot_at_zero(rows: Tensor) -> Tensor:
         return rows
     slope = left if knot > 0 else right
     place = nearest if knot > 0 else nearest + 1
-    return torch.cat([rows[:place], rows.new_tensor([[0, height - knot * slope, slope, slope]]), rows[place:]])
+    return torch.cat(
+        [rows[:place], rows.new_tensor([[0, height - knot * slope, slope, slope]]), rows[place:]]
+    )

@@ -67,5 +67,7 @@ def laid_out_alike(one: Tensor, other: Tensor) -> bool:
     return (
         one.layout == other.layout == torch.strided
         and one.device == other.device
-        and all(a == b for size, a, b in zip(one.shape, one.stride(), other.stride(), strict=True) if size > 1)
+        and all(
+            a == b for size, a, b in zip(one.shape, one.stride(), other.stride(), strict=True) if size > 1
+        )
     )

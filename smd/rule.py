@@ -85,7 +85,9 @@ class Rule:
         # Zeroing the unused arguments sends all their table lookups to one cached row.
         return torch.where(current, tensors["dual"], self.dual_of(torch.where(current, 0, weight), scaling))
 
-    def advance(self, tensors: dict[str, Tensor], scaling: Scaling, numbers: Coefficients) -> dict[str, Tensor]:
+    def advance(
+        self, tensors: dict[str, Tensor], scaling: Scaling, numbers: Coefficients
+    ) -> dict[str, Tensor]:
         """Do the rest of `step`, given the current dual."""
         weight, dual = tensors["weight"], tensors["dual"]
         updated = {}

@@ -1,0 +1,1 @@
+"""`smd-bench`: the time and memory of one step."""

@@ -1,0 +1,1 @@
+"""`smd-train`: ResNet-18 on images."""

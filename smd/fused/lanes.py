@@ -27,7 +27,16 @@ _ELEMENTS = {
     "float32": ir.FloatType(),
     "float64": ir.DoubleType(),
 }
-_INSTRUCTIONS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "&": "and_", "|": "or_", "<<": "shl", ">>": "ashr"}
+_INSTRUCTIONS = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "div",
+    "&": "and_",
+    "|": "or_",
+    "<<": "shl",
+    ">>": "ashr",
+}
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -124,7 +133,9 @@ def load(_: Any, address: Any, count: Any, kind: Any) -> Any:
 @intrinsic
 def store(_: Any, address: Any, count: Any, x: Any) -> Any:
     """Write at most `count` lanes to an address."""
-    return _emitting(types.void(types.int64, types.int64, x), lambda builder, *args: _access(builder, x.kind, *args))
+    return _emitting(
+        types.void(types.int64, types.int64, x), lambda builder, *args: _access(builder, x.kind, *args)
+    )
 
 
 @intrinsic(prefer_literal=True)
@@ -150,7 +161,9 @@ def unary(_: Any, name: Any, x: Any) -> Any:
 
     def emit(builder: Any, _: Any, a: Any) -> Any:
         full_name = f"llvm.{name.literal_value}.v{LANES}f{_bits(x.kind)}"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(a.type, [a.type]), full_name)
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(a.type, [a.type]), full_name
+        )
         return builder.call(function, [a])
 
     return _emitting(x(name, x), emit)
@@ -167,7 +180,8 @@ def everywhere(_: Any, condition: Any) -> Any:
     """Return whether a condition holds in every lane."""
     mask = ir.IntType(LANES)
     return _emitting(
-        types.boolean(condition), lambda builder, x: builder.icmp_signed("==", builder.bitcast(x, mask), mask(-1))
+        types.boolean(condition),
+        lambda builder, x: builder.icmp_signed("==", builder.bitcast(x, mask), mask(-1)),
     )
 
 
@@ -239,7 +253,9 @@ def columns(_: Any, address: Any, index: Any, kind: Any, row_length: Any) -> Any
         ]
         for _round in range(width.bit_length() - 1):
             pairs = list(zip(parts[::2], parts[1::2], strict=True))
-            parts = [_shuffle(builder, *pair, [pick + odd for pick in evens]) for odd in (0, 1) for pair in pairs]
+            parts = [
+                _shuffle(builder, *pair, [pick + odd for pick in evens]) for odd in (0, 1) for pair in pairs
+            ]
         return cgutils.pack_array(builder, parts)
 
     return _emitting(types.UniTuple(Lanes(name), width)(types.int64, index, kind, row_length), emit)

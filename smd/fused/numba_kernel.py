@@ -123,7 +123,11 @@ def _body(tracer: Tracer) -> list[str]:
         lines += [*compute(check), f"if not everywhere({check.name}):"]
         lines += [f"    {line}" for line in [*compute(dual), f"dual = {dual.name}"]]
     results = tracer.trace(rule.advance if rule.stored else rule.step)
-    return [*lines, *compute(*results.values()), *(f"store({places[key]}, {v.name})" for key, v in results.items())]
+    return [
+        *lines,
+        *compute(*results.values()),
+        *(f"store({places[key]}, {v.name})" for key, v in results.items()),
+    ]
 
 
 def _expression(tracer: Tracer, value: Value) -> str:

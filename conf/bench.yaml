@@ -1,0 +1,22 @@
+defaults:
+  - common
+  - _self_
+
+models: [resnet18, resnet50, transformer]  # also mlp and transformer_large
+potentials: [1.1, 3, 10, optimal]  # a number is the p of Lp
+momentums: [0.0, 0.9]
+device: auto  # the GPU if there is one
+rounds: 5  # each contender takes a turn in each round
+first_step: true  # also time the first step, in new processes
+
+problem:  # for the optimal potential
+  _target_: smd.theory.Problem
+  delta: 0.3
+  sigma: 0.3
+  prior:
+    _target_: smd.theory.SparseGaussian
+    density: 0.3
+
+hydra:
+  job:
+    name: smd-bench

@@ -1,0 +1,2 @@
+_target_: smd.experiments.train.data.cifar10
+root: ~/.cache/smd-torch/data

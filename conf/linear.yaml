@@ -1,0 +1,21 @@
+defaults:
+  - common
+  - prior: sparse
+  - _self_
+
+problem:
+  delta: [0.1, 0.3, 0.5, 0.7]  # samples per weight: one number or a list
+  sigma: 0.3
+
+potentials: [1.5, 2, 3, optimal]  # a number is the p of Lp
+n: 200  # weights
+seeds: 64  # draws of the data at each delta
+seed: 0
+
+momentum: 0.99
+tolerance: 1e-5  # a run has converged when its residual is this share of the labels, in norm
+max_steps: 50000
+
+hydra:
+  job:
+    name: smd-linear

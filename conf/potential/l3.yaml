@@ -1,0 +1,2 @@
+_target_: smd.potentials.Lp
+p: 3

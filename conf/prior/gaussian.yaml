@@ -1,0 +1,4 @@
+# @package problem.prior
+_target_: smd.theory.Gaussian
+mean: 0.0
+std: 1.0

@@ -1,0 +1,2 @@
+# @package problem.prior
+_target_: smd.theory.Rademacher

@@ -1,0 +1,86 @@
+"""The results of `smd-bench`, as rows of tables and as a plot."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.figure import Figure
+
+_CASE_HEADER = ("model", "momentum", "potential", "dual")
+TIME_HEADER = (
+    *_CASE_HEADER,
+    *("SMD ms", "SGD ms", "loop ms", "SMD/SGD", "loop/SMD", "SMD/SGD, new grads", "loop/SMD, new grads"),
+)
+MEMORY_HEADER = (*_CASE_HEADER, "SMD state B/weight", "SGD state", "SMD temporaries", "loop temporaries")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One model, potential and momentum. Each dict has the keys "smd", "sgd" and "loop"."""
+
+    model: str
+    weights: int
+    potential: str
+    momentum: float
+    dual_stored: bool
+    seconds: dict[str, float]
+    seconds_reallocated: dict[str, float]
+    state_bytes_per_weight: dict[str, float]
+    temporary_bytes_per_weight: dict[str, float]
+
+    @property
+    def label(self) -> str:
+        """The case's name within its model."""
+        return f"{self.potential}, momentum {self.momentum:g}" if self.momentum else self.potential
+
+    def ratio(self, one: str, other: str, reallocated: bool = False) -> float:
+        """Return one contender's time over another's."""
+        times = self.seconds_reallocated if reallocated else self.seconds
+        return times[one] / times[other]
+
+    def time_row(self) -> list[str]:
+        """Return the cells under TIME_HEADER."""
+        cells = [f"{1e3 * self.seconds[who]:#.3g}".rstrip(".") for who in ("smd", "sgd")]
+        cells.append(f"{1e3 * self.seconds['loop']:.1f}")
+        for reallocated in (False, True):
+            cells += [
+                f"{self.ratio('smd', 'sgd', reallocated):.2f}",
+                f"{self.ratio('loop', 'smd', reallocated):.1f}",
+            ]
+        return self._names() + cells
+
+    def memory_row(self) -> list[str]:
+        """Return the cells under MEMORY_HEADER."""
+        state, temporary = self.state_bytes_per_weight, self.temporary_bytes_per_weight
+        return self._names() + [
+            f"{x:.1f}" for x in (state["smd"], state["sgd"], temporary["smd"], temporary["loop"])
+        ]
+
+    def _names(self) -> list[str]:
+        return [
+            self.model,
+            f"{self.momentum:g}",
+            self.potential,
+            "stored" if self.dual_stored else "recomputed",
+        ]
+
+
+def plot(cases: list[Case], machine: str) -> Figure:
+    """Draw each case's time as a multiple of fused SGD's."""
+    models = list(dict.fromkeys(case.model for case in cases))
+    figure = Figure(figsize=(3 + 2.8 * len(models), 4.4), layout="constrained")
+    panels = figure.subplots(1, len(models), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, model in zip(panels, models, strict=True):
+        own = [case for case in cases if case.model == model]
+        places = np.arange(len(own))
+        for who, name, shift in (("smd", "smd.SMD", -0.2), ("loop", "per-tensor loop", 0.2)):
+            bars = axes.barh(places + shift, [case.ratio(who, "sgd") for case in own], height=0.4, label=name)
+            axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
+        axes.axvline(1, color="black", linewidth=1, label="fused SGD")
+        axes.set(title=model, xscale="log", xlabel="time of a step / fused SGD's")
+        axes.set_yticks(places, [case.label for case in own])
+        axes.margins(x=0.15)
+    panels[0].set_xlim(left=min(0.5, *(case.ratio("smd", "sgd") / 2 for case in cases)))
+    panels[0].invert_yaxis()
+    figure.suptitle(machine, fontsize=11)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure

@@ -1,0 +1,64 @@
+"""The tensors that are timed, and the per-tensor loop that the fused step is compared with."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+import torchvision
+from torch import Tensor
+
+from smd.experiments.train.model import resnet18
+from smd.potentials import Lp, Potential
+
+Shapes = list[tuple[int, ...]]
+
+
+def _shapes_of(build: Callable[[], torch.nn.Module]) -> Shapes:
+    with torch.device("meta"):
+        return [tuple(param.shape) for param in build().parameters()]
+
+
+def _gpt2(layers: int, width: int) -> Shapes:
+    embeddings: Shapes = [(50257, width), (1024, width)]
+    layer = _shapes_of(lambda: torch.nn.TransformerEncoderLayer(width, width // 64, 4 * width))
+    return embeddings + layers * layer + [(width,), (width,)]
+
+
+MODELS: dict[str, Callable[[], Shapes]] = {
+    "mlp": lambda: [(256, 784), (256,), (10, 256), (10,)],
+    "resnet18": partial(_shapes_of, partial(resnet18, classes=10)),
+    "resnet50": partial(_shapes_of, torchvision.models.resnet50),
+    "transformer": partial(_gpt2, layers=12, width=768),
+    "transformer_large": partial(_gpt2, layers=24, width=1024),
+}
+
+
+def random_tensors(shapes: Shapes, size: float, device: torch.device) -> list[Tensor]:
+    """Return normal tensors of a given standard deviation."""
+    return [torch.randn(shape, device=device).mul_(size) for shape in shapes]
+
+
+class PerTensorLoop:
+    """Textbook SMD in eager operations, a tensor at a time, as published code does it.
+
+    Published code has neither momentum nor tables. Here it gets SGD's momentum, so that every
+    contender does the same work, and a table's own eager maps.
+    """
+
+    def __init__(self, params: Sequence[Tensor], lr: float, momentum: float, potential: Potential) -> None:
+        self._params, self._lr, self._momentum, self._potential = params, lr, momentum, potential
+        self.state = {param: {"buffer": torch.zeros_like(param)} for param in params if momentum}
+
+    def step(self) -> None:
+        """Update every parameter."""
+        for param in self._params:
+            direction = param.grad
+            assert direction is not None
+            if self._momentum:
+                direction = self.state[param]["buffer"].mul_(self._momentum).add_(direction)
+            if isinstance(self._potential, Lp):
+                power = self._potential.p - 1
+                dual = param.abs().pow(power) * param.sign() - self._lr * direction
+                param.data = dual.abs().pow(1 / power) * dual.sign()
+            else:
+                param.data = self._potential.inverse(self._potential.mirror(param) - self._lr * direction)
