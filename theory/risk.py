@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.optimize import brentq, root
+from scipy.optimize import brentq, fsolve
 
 from smd.potentials import Lp, Potential
 from smd.theory.channel import Channel
@@ -80,9 +80,11 @@ class _System:
         highest = self._start + 30
         self._match_slope(self._start, tolerance=1e-2)
         origin = np.array([self._start, self._log_theta]) - 1
-        found = root(gaps, np.ones(2), options={"xtol": 1e-11, "eps": 1e-12, "factor": 1, "maxfev": 50})
-        log_risk, log_theta = found.x + origin
-        solved = np.abs(found.fun).max() < _TOLERANCE and self._lowest < log_risk < highest
+        point, info, *_ = fsolve(
+            gaps, np.ones(2), full_output=True, xtol=1e-11, epsfcn=1e-12, factor=1, maxfev=50
+        )
+        log_risk, log_theta = point + origin
+        solved = np.abs(info["fvec"]).max() < _TOLERANCE and self._lowest < log_risk < highest
         return (log_risk, log_theta) if solved else None
 
     def solve_surely(self) -> tuple[float, float]:

@@ -108,5 +108,6 @@ def _describe(device: torch.device) -> str:
     if device.type == "cuda":
         hardware = torch.cuda.get_device_name(device)
     else:
-        hardware = f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+        vectors = torch.backends.cpu.get_cpu_capability()
+        hardware = f"{platform.machine()} CPU, {vectors}, {torch.get_num_threads()} threads"
     return f"{hardware}, torch {torch.__version__}, float32"

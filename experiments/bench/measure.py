@@ -33,7 +33,8 @@ def seconds(step: Callable[[], object], device: torch.device) -> float:
 
 def turn(step: Callable[[], object], before: Callable[[], None], device: torch.device) -> float:
     """Return the median time of as many steps as fill a short turn. `before` runs off the clock."""
-    times, end = [], time.perf_counter() + _TURN_SECONDS
+    times: list[float] = []
+    end = time.perf_counter() + _TURN_SECONDS
     while not times or time.perf_counter() < end:
         before()
         times.append(seconds(step, device))
@@ -44,7 +45,7 @@ class PeakMemory(TorchDispatchMode):
     """Finds the most bytes that tensors made inside the context hold at once. Kernels allocate nothing."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.peak = self._held = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

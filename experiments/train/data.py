@@ -76,7 +76,8 @@ def cifar10(root: str) -> Dataset:
         train, test = (CIFAR10(Path(root).expanduser(), train=flag, download=True) for flag in (True, False))
     except (OSError, RuntimeError) as error:
         raise OSError(
-            f"Could not download CIFAR-10 to {root}: {error}. With a copy of your own, use data=npz data.path=FILE."
+            f"Could not download CIFAR-10 to {root}: {error}. "
+            "With a copy of your own, use data=npz data.path=FILE."
         ) from error
     return _dataset(train.data, np.array(train.targets), test.data, np.array(test.targets))
 
@@ -101,8 +102,8 @@ def _dataset(
     train, test = _pixels("x_train", x_train), _pixels("x_test", x_test)
     if train.shape[1:] != test.shape[1:] or train.dtype != test.dtype:
         raise ValueError(
-            f"x_train and x_test must hold images of one shape and dtype, got {x_train.shape} {x_train.dtype} "
-            f"and {x_test.shape} {x_test.dtype}."
+            f"x_train and x_test must hold images of one shape and dtype, "
+            f"got {x_train.shape} {x_train.dtype} and {x_test.shape} {x_test.dtype}."
         )
     y_train, y_test = _labels("y_train", y_train, len(train)), _labels("y_test", y_test, len(test))
     classes = np.unique(y_train)

@@ -59,7 +59,7 @@ class Trainer:
             rates.append(self._optimizer.param_groups[0]["lr"])
             self._schedule.step()
             on_step()
-        return [Step(*pair, lr=lr) for pair, lr in zip(torch.stack(figures).tolist(), rates, strict=True)]
+        return list(map(Step, *torch.stack(figures).T.tolist(), rates))
 
     @torch.no_grad()
     def evaluate(self) -> tuple[float, float]:

@@ -5,6 +5,9 @@ polynomial, and it reads a table with slow gathers. Explicit vectors that span s
 more than double the speed. A `kind` is a dtype's name.
 """
 
+# Numba's decorators have no types.
+# mypy: allow-untyped-decorators
+
 from collections.abc import Callable
 from typing import Any
 

@@ -82,9 +82,9 @@ def _bounded_exp2(x: Tensor) -> Tensor:
     # Adding this rounds x to a whole number and leaves it, with the bias, in the lowest bits.
     shifter = 1.5 * 2.0**form.mantissa + form.bias
     shifted = x + shifter
-    whole = (shifted.view(form.integer) << form.mantissa).view(x.dtype)
+    whole: Tensor = (shifted.view(form.integer) << form.mantissa).view(x.dtype)
     rest = x - (shifted - shifter)
-    return (1 + rest * _polynomial(rest, _fit(_exp2_less_one, form.exp_degree, -0.5, 0.5))) * whole
+    return whole * (rest * _polynomial(rest, _fit(_exp2_less_one, form.exp_degree, -0.5, 0.5)) + 1)
 
 
 def _on_positives(x: Tensor, result: Tensor, at_zero: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ from math import inf, nan
 
 from numba import int64, njit, prange
 
-from smd.fused.lanes import LANES, cast, columns, everywhere, infix, load, read, splat, store, unary, view, where
+from smd.fused.lanes import *
 
 OPTIONS = dict(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 

@@ -96,7 +96,7 @@ class Tracer:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, tracer: Tracer) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._tracer = tracer
         self._values: dict[int, tuple[Tensor, Value]] = {}  # the tensor is held to keep its id
 

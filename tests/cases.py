@@ -1,0 +1,50 @@
+"""Potentials and small tools that several test files share."""
+
+import torch
+
+from smd.potentials import Potential, Tabulated
+from smd.theory import Problem, SparseGaussian, optimal_potential
+
+
+class ValueOnly(Potential):
+    """Asymmetric, with its minimum away from zero, and no closed forms."""
+
+    def value(self, w):
+        return (w - 0.25) ** 2 / 2 + torch.nn.functional.softplus(2 * w, threshold=50)
+
+
+class Exponential(Potential):
+    """A user's potential with closed forms, which can be fused."""
+
+    def __init__(self, rate=1.0):
+        self.rate = rate
+
+    def value(self, w):
+        return ((self.rate * w.abs()).exp() - 1) / self.rate - w.abs()
+
+    def mirror(self, w):
+        return w.sign() * ((self.rate * w.abs()).exp() - 1)
+
+    def inverse(self, z):
+        return z.sign() * (1 + z.abs()).log() / self.rate
+
+
+SKEWED = Tabulated([-2.0, -0.5, 0.1, 0.3, 1.5], [-4.0, -0.6, -0.1, 0.5, 0.9])
+_CLUSTERED = torch.tensor([-3, -1, 0.5, 0.5 + 1e-7, 0.5 + 2e-7, 0.5 + 5e-7, 0.6, 2], dtype=torch.float64)
+CROWDED = Tabulated(_CLUSTERED, _CLUSTERED.sinh() + 0.2)  # needs bisections within a cell
+OPTIMAL = optimal_potential(Problem(0.5, 0.3, SparseGaussian(0.3)))
+
+
+def distance(actual, expected):
+    """Return the relative error, in norm."""
+    actual, expected = (torch.as_tensor(x).detach().cpu().double() for x in (actual, expected))
+    return ((actual - expected).norm() / expected.norm()).item()
+
+
+def descend(optimizer, params, steps, size=0.1, seed=0):
+    """Step on random gradients that depend only on the seed and the shapes, newly allocated each time."""
+    generator = torch.Generator().manual_seed(seed)
+    for _ in range(steps):
+        for param in params:
+            param.grad = torch.empty_like(param).copy_(size * torch.randn(param.shape, generator=generator))
+        optimizer.step()

@@ -1,0 +1,55 @@
+import os
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from smd import SMD
+from smd.fused import launch, source
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_caches(tmp_path_factory):
+    os.environ["SMD_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
+    os.environ["TRITON_CACHE_DIR"] = str(tmp_path_factory.mktemp("triton"))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@dataclass
+class Backend:
+    device: str
+    fused: bool
+
+    def optimizer(self, params, **options):
+        return SMD(params, fused=self.fused, **options)
+
+    def param(self, tensor):
+        return tensor.detach().to(self.device, copy=True).requires_grad_()
+
+
+def _backend(name, monkeypatch):
+    if name == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    if name == "interpreter":
+        pytest.importorskip("triton")
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+        monkeypatch.setitem(launch.BACKENDS, "cpu", "triton")
+        # Triton chooses the interpreter as a kernel's module is imported, so these must not be shared.
+        monkeypatch.setattr("smd.fused.triton_kernel.load", source.load.__wrapped__)
+    return Backend("cuda" if name == "cuda" else "cpu", fused=name != "reference")
+
+
+@pytest.fixture(params=["reference", "numba", "interpreter", "cuda"])
+def backend(request, monkeypatch):
+    """Every way to take a step."""
+    return _backend(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["numba", "interpreter", "cuda"])
+def kernel(request, monkeypatch):
+    """The fused ways to take a step."""
+    return _backend(request.param, monkeypatch)

@@ -1,0 +1,58 @@
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from smd import SMD
+from smd.experiments.bench.measure import PeakMemory
+from smd.experiments.bench.workloads import MODELS, PerTensorLoop
+from smd.potentials import Lp
+from tests.cases import OPTIMAL, descend
+
+
+@pytest.mark.parametrize("potential", [Lp(1.1), Lp(10), OPTIMAL], ids=repr)
+def test_the_loop_takes_the_same_steps_as_smd(potential):
+    one, other = ([torch.linspace(-2, 2, 50, dtype=torch.float64)] for _ in range(2))
+    descend(PerTensorLoop(one, 0.1, 0.9, potential), one, 3)
+    descend(SMD(other, 0.1, 0.9, potential=potential, scale=None), other, 3)
+    assert_close(one, other)
+
+
+@pytest.mark.parametrize(
+    ("model", "weights"),
+    [("resnet50", 25_557_032), ("transformer", 124_439_808), ("transformer_large", 354_823_168)],
+)
+def test_the_shapes_have_the_published_sizes(model, weights):
+    assert sum(map(math.prod, MODELS[model]())) == weights
+
+
+def test_the_memory_meter_counts_what_is_alive_at_once():
+    x = torch.ones(1000)
+    with PeakMemory() as meter:
+        x.view(10, 100).add_(1)
+        for _ in range(3):
+            x.abs().sqrt()
+    assert meter.peak == 8000
+
+
+def test_the_command_reports_time_and_memory(run, capsys):
+    output = run("bench", "models=mlp", "potentials=[3,optimal]", "rounds=1", "first_step=false")
+    cases = output.results["cases"]
+    assert output.results["status"] == "finished"
+    assert [case["state_bytes_per_weight"]["smd"] for case in cases] == [0, 4, 4, 8]
+    for case in cases:
+        assert case["temporary_bytes_per_weight"]["smd"] < 0.01 < case["temporary_bytes_per_weight"]["loop"]
+        assert case["seconds"].keys() == case["seconds_reallocated"].keys() == {"smd", "sgd", "loop"}
+    assert "loop/SMD" in capsys.readouterr().out
+    assert (output.folder / "speed.png").exists()
+
+
+def test_the_first_step_is_timed_in_new_processes(run):
+    results = run("bench", "models=mlp", "potentials=3", "momentums=0", "rounds=1").results
+    assert results["first_step"]["l3"].keys() == {"cold", "cached"}
+
+
+def test_an_unknown_model_is_named(run):
+    with pytest.raises(SystemExit, match="no model 'vgg'"):
+        run("bench", "models=vgg")

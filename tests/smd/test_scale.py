@@ -1,0 +1,54 @@
+import pytest
+import torch
+
+from smd import SMD
+from smd.potentials import Lp, Potential, Tabulated
+from tests.cases import Exponential, descend
+
+
+def scales(*tensors, stepped=None):
+    optimizer = SMD([{"params": [tensor]} for tensor in tensors], potential=Lp(3))
+    descend(optimizer, tensors[:stepped], 3)
+    return [optimizer.state[tensor]["scale"] for tensor in tensors[:stepped]]
+
+
+def varied(size):
+    return torch.tensor([size, -size])
+
+
+def test_the_scale_is_the_root_mean_square_at_the_first_step():
+    tensor = torch.randn(70, 50, 3, 30).contiguous(memory_format=torch.channels_last) + 1
+    expected = tensor.double().square().mean().sqrt().item()
+    assert scales(tensor) == pytest.approx([expected], rel=1e-12)
+
+
+def test_a_constant_tensor_takes_at_least_the_median_of_the_varied_ones():
+    constants = [torch.zeros(4), torch.full([4], 1e-6), torch.full([4], -3.0), torch.zeros(0)]
+    assert scales(*constants, varied(0.125), varied(0.5), varied(8.0), stepped=4) == pytest.approx(
+        [0.5, 0.5, 3, 0.5]
+    )
+
+
+def test_without_varied_tensors_the_scale_is_one():
+    assert scales(torch.zeros(4), torch.full([4], 0.1)) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "potential", [Lp(1.1), Lp(3), Lp(10), Exponential(2.0)], ids=lambda x: type(x).__name__
+)
+def test_a_weight_the_size_of_the_scale_takes_sgds_step(potential):
+    param = torch.tensor([0.02, -0.02], dtype=torch.float64)
+    param.grad = torch.ones_like(param)
+    SMD([param], lr=1e-9, potential=potential, fused=False).step()
+    assert (param.new_tensor([0.02, -0.02]) - param).tolist() == pytest.approx([1e-9, 1e-9], rel=1e-5)
+
+
+class FlatAtOne(Potential):
+    def value(self, w):
+        return (w - 1) ** 4 / 4
+
+
+def test_a_potential_that_is_straight_at_one_is_scaled_by_its_secant():
+    assert FlatAtOne().unit_curvature() == 8 / 8
+    assert Tabulated([-2, -0.5, 0.5, 2], [-1.03, -1, 1, 1.03]).unit_curvature() == pytest.approx(2.02 / 8)
+    assert Tabulated([-2, -0.5, 0.5, 2], [-7, -1, 1, 7]).unit_curvature() == pytest.approx(4)
