@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -24,9 +23,6 @@ class Potential(ABC):
         >>> Cosh().inverse(torch.tensor([0.0, 1.0]))  # asinh
         tensor([0.0000, 0.8814])
     """
-
-    homogeneous: ClassVar[bool] = False
-    """Whether inverse(a·b) = inverse(a)·inverse(b), as for a power."""
 
     @abstractmethod
     def value(self, w: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -27,7 +26,6 @@ class Lp(Potential):
     """
 
     p: float
-    homogeneous: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "p", float(self.p))

@@ -109,7 +109,11 @@ class SMD(Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
+        self._update()
+        return loss
 
+    @torch._disable_dynamo  # as torch.compiler.disable, but without importing the compiler
+    def _update(self) -> None:
         with torch.no_grad():
             auto = AutoScale(self.param_groups, self.state)
             work = []
@@ -119,7 +123,6 @@ class SMD(Optimizer):
                 work.append((self._plans[index], group, live))
             for plan, group, live in work:
                 plan.step(group, live)
-        return loss
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state as tensors and plain data, which `torch.load(weights_only=True)` accepts."""

@@ -96,19 +96,30 @@ class Rule:
             buffer = numbers.momentum * tensors["momentum_buffer"] + numbers.gain * direction
             direction = direction + numbers.momentum * buffer if self.nesterov else buffer
             updated["momentum_buffer"] = buffer
-        moved = dual - numbers.lr * direction
+        change = -numbers.lr * direction
+        moved = dual + change
         if self.stored:
             updated["dual"] = moved
-        updated["weight"] = torch.where(moved == dual, weight, self._follow(weight, dual, moved, scaling))
+        if type(self.potential) is Lp and not (self.stored or is_euclidean(self.potential)):
+            followed = _follow_power(self.potential, weight, change / dual, moved, scaling)
+        else:
+            followed = self.weight_of(moved, scaling)
+        updated["weight"] = torch.where(moved == dual, weight, followed)
         return updated
 
-    def _follow(self, weight: Tensor, dual: Tensor, moved: Tensor, scaling: Scaling) -> Tensor:
-        """Return the weight of the moved dual."""
-        if self.stored or is_euclidean(self.potential) or not self.potential.homogeneous:
-            return self.weight_of(moved, scaling)
-        # A trip to the dual and back errs the same way at every step, which adds up to a drift. A power
-        # can be measured from any point on its curve, so measure it from the old weight: the maps'
-        # errors then touch only the change.
-        near = (moved - dual).abs() + torch.finfo(dual.dtype).tiny < dual.abs()
-        ratio = moved / torch.where(near, dual, scaling.dual)
-        return torch.where(near, weight, scaling.weight) * self.potential.inverse(ratio)
+
+def _follow_power(potential: Lp, weight: Tensor, growth: Tensor, moved: Tensor, scaling: Scaling) -> Tensor:
+    """Return the weight of a dual that was multiplied by 1 + `growth` and is now `moved`.
+
+    A trip to the dual and back errs the same way at every step, which adds up to a drift. A power can be
+    measured from any point on its curve, so this measures it from the old weight where that is near, and
+    the maps' errors touch only the change. Where 1 + growth would round most of that away, two terms of
+    the binomial series are exact.
+    """
+    near = growth.abs() < 0.5
+    ratio = torch.where(near, 1 + growth, moved * (1 / scaling.dual))
+    by_ratio = torch.where(near, weight, scaling.weight) * potential.inverse(ratio)
+    power = 1 / (potential.p - 1)
+    by_series = weight + weight * growth * (power + power * (power - 1) / 2 * growth)
+    tiny = growth.abs() < torch.finfo(weight.dtype).eps ** (1 / 3) / max(power, 1)
+    return torch.where(tiny, by_series, by_ratio)

@@ -8,6 +8,7 @@ more than double the speed. A `kind` is a dtype's name.
 # Numba's decorators have no types.
 # mypy: allow-untyped-decorators
 
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,10 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, register_model
 
-LANES = 64 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 16
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 64 if "+avx512f" in _FEATURES else 16
+# Without these instructions LLVM calls a library that Numba does not link, which aborts the process.
+HAS_FLOAT16 = "+f16c" in _FEATURES or platform.machine().lower() in ("arm64", "aarch64")
 _AHEAD = 2048  # bytes
 
 _BIT, _BYTE, _SHORT, _INT, _LONG = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))

@@ -10,7 +10,6 @@ from functools import cache
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from numpy.polynomial import Chebyshev, Polynomial
 from torch import Tensor
@@ -30,16 +29,16 @@ _FORMATS = {
 }
 
 
+# The Taylor series of log2(1 + x) / x and of (2^x − 1) / x.
+_LOG_SERIES = tuple((-1) ** n / ((n + 1) * math.log(2)) for n in range(50))
+_EXP_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(1, 20))
+
+
 @cache
-def _fit(function: Callable[..., Any], degree: int, low: float, high: float) -> list[float]:
-    """Return the coefficients of a polynomial close to function(x) / x, lowest first."""
-
-    def quotient(x: Any) -> Any:
-        x = np.where(x == 0, 1e-30, x)
-        return function(x) / x
-
-    series = Chebyshev.interpolate(quotient, degree, domain=[low, high])
-    return [float(coefficient) for coefficient in series.convert(kind=Polynomial).coef]
+def _economise(series: tuple[float, ...], degree: int, low: float, high: float) -> list[float]:
+    """Return the coefficients, lowest first, of a short polynomial that is near a series on an interval."""
+    chebyshev = Polynomial(series).convert(kind=Chebyshev, domain=[low, high])
+    return [float(coefficient) for coefficient in chebyshev.cutdeg(degree).convert(kind=Polynomial).coef]
 
 
 def _polynomial(x: Tensor, coefficients: list[Any]) -> Tensor:
@@ -49,14 +48,6 @@ def _polynomial(x: Tensor, coefficients: list[Any]) -> Tensor:
         coefficients, x = [low if high is None else low + high * x for low, high in pairs], x * x
     total: Tensor = coefficients[0]
     return total
-
-
-def _log2_of_one_plus(x: Any) -> Any:
-    return np.log1p(x) / math.log(2)
-
-
-def _exp2_less_one(x: Any) -> Any:
-    return np.expm1(x * math.log(2))
 
 
 def _scaled_log2(x: Tensor, factor: float, subnormals: bool = True) -> Tensor:
@@ -71,9 +62,9 @@ def _scaled_log2(x: Tensor, factor: float, subnormals: bool = True) -> Tensor:
     root_half = int((form.bias - 2 + math.sqrt(2)) * 2**form.mantissa)
     bits = bits - root_half
     fraction = ((bits & (2**form.mantissa - 1)) + root_half).view(x.dtype) - 1
-    coefficients = _fit(_log2_of_one_plus, form.log_degree, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
+    coefficients = _economise(_LOG_SERIES, form.log_degree, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
     whole = (bits >> form.mantissa).int().to(x.dtype)
-    return factor * whole + fraction * _polynomial(fraction, [factor * c for c in coefficients])
+    return torch.add(factor * whole, fraction * _polynomial(fraction, [factor * c for c in coefficients]))
 
 
 def _bounded_exp2(x: Tensor) -> Tensor:
@@ -82,9 +73,9 @@ def _bounded_exp2(x: Tensor) -> Tensor:
     # Adding this rounds x to a whole number and leaves it, with the bias, in the lowest bits.
     shifter = 1.5 * 2.0**form.mantissa + form.bias
     shifted = x + shifter
-    whole: Tensor = (shifted.view(form.integer) << form.mantissa).view(x.dtype)
+    whole = (shifted.view(form.integer) << form.mantissa).view(x.dtype)
     rest = x - (shifted - shifter)
-    return whole * (rest * _polynomial(rest, _fit(_exp2_less_one, form.exp_degree, -0.5, 0.5)) + 1)
+    return whole * (1 + rest * _polynomial(rest, _economise(_EXP_SERIES, form.exp_degree, -0.5, 0.5)))
 
 
 def _on_positives(x: Tensor, result: Tensor, at_zero: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from smd.fused import lanes
 from smd.fused.launch import Tables
 from smd.fused.source import dtype_name, indent, literal, load
-from smd.fused.trace import INFIX, SCALING_NAMES, Tracer, Value, needed_for
+from smd.fused.trace import INFIX, SCALING_NAMES, Tracer, Unfusable, Value, needed_for
 from smd.rule import Coefficients, Rule, state_dtype
 
 _BLOCK = 4096
@@ -58,6 +58,8 @@ class CompiledRule:
     block = _BLOCK
 
     def __init__(self, rule: Rule, device: torch.device) -> None:
+        if rule.dtype == torch.float16 and not lanes.HAS_FLOAT16:
+            raise Unfusable("this processor has no float16 instructions")
         tracer = Tracer(rule)
         self._module = load(_module(tracer))
         self._lookups = [table.contiguous() for table in tracer.tables]

@@ -23,9 +23,9 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def literal(constant: Value) -> str:
-    """Return Python source for a constant, rounded as its dtype rounds it."""
+    """Return a constant as text, such as 0.5 or nan, rounded as its dtype rounds it."""
     number = torch.tensor(constant.detail, dtype=constant.dtype, device="cpu").item()
-    return repr(number)  # kernels define inf and nan
+    return repr(number)
 
 
 def indent(lines: Iterable[str], depth: int) -> str:

@@ -42,10 +42,10 @@ def test_the_model_is_the_usual_cifar_resnet18():
 
 @pytest.mark.parametrize("potential", ["l1.1", "l10", "optimal_sparse"])
 def test_training_learns_and_logs(run, archive, potential):
-    overrides = ["data=npz", f"data.path={archive()}", f"potential={potential}", "epochs=3", "batch_size=12"]
+    overrides = ["data=npz", f"data.path={archive()}", f"potential={potential}", "epochs=10", "batch_size=24"]
     output = run("train", *overrides, "optimizer.lr=0.01", "optimizer.fused=true")
     results = output.results
-    assert (results["version"], results["status"], len(results["history"])) == (1, "finished", 3)
+    assert (results["version"], results["status"], len(results["history"])) == (1, "finished", 10)
     assert results["test_accuracy"] > 0.9
     assert results["train_loss"] < results["history"][0]["train_loss"]
     assert {"loss/train", "loss/test", "accuracy/test", "lr"} <= set(output.tags["scalars"])
@@ -82,15 +82,16 @@ def test_a_failed_download_names_the_way_round_it(run, monkeypatch, tmp_path):
 
 
 def test_each_training_image_comes_once_as_a_reflected_crop_or_its_mirror_image(archive):
-    dataset = data.npz(archive(y_train=np.arange(96)))
+    large = arrays(side=16)  # in a smaller image, different crops look the same
+    dataset = data.npz(archive(**large | {"y_train": np.arange(96)}))
     ((images, labels),) = dataset.training_batches(96, torch.Generator().manual_seed(0))
     assert sorted(labels.tolist()) == list(range(96)) != labels.tolist()
     pixels = (images.permute(0, 2, 3, 1) * dataset.std + dataset.mean).round().numpy()
     used = []
     for image, label in zip(pixels, labels, strict=True):
-        padded = np.pad(arrays()["x_train"][label], [(4, 4), (4, 4), (0, 0)], mode="reflect")
+        padded = np.pad(large["x_train"][label], [(4, 4), (4, 4), (0, 0)], mode="reflect")
         crops = {
-            (y, x, flip): padded[y : y + 8, x : x + 8][:, ::flip]
+            (y, x, flip): padded[y : y + 16, x : x + 16][:, ::flip]
             for y, x in np.ndindex(9, 9)
             for flip in (1, -1)
         }

@@ -15,7 +15,7 @@ torch.set_num_threads(2)
 start = torch.linspace(-2, 2, 100_000)
 for potential, dtype in {cases}:
     results = []
-    for fused in (True, False):
+    for fused in (None, False):
         param = start.to(dtype, copy=True)
         param.grad = torch.ones_like(param)
         SMD([param], lr=0.1, potential=potential, fused=fused).step()

@@ -1,44 +1,57 @@
 """The CUDA kernel as far as it can be checked without a GPU, and what only a GPU shows."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from smd import SMD
+from smd.fused import launch, source
 from smd.potentials import Lp
-from smd.rule import Coefficients, Rule
 from tests.cases import CROWDED, OPTIMAL, Exponential, descend
 
 triton = pytest.importorskip("triton")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+@pytest.fixture
+def compiled(monkeypatch):
+    """Send CPU tensors down the CUDA path up to the launch, and collect the kernels compiled for an H100."""
+    driver = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: triton.backends.compiler.GPUTarget("cuda", 90, 32),
+    )
+    kernels, run = [], triton.JITFunction.run
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(
+        triton.JITFunction,
+        "run",
+        lambda *args, **kwargs: kernels.append(run(*args, **kwargs | {"warmup": True})),
+    )
+    monkeypatch.setitem(launch.BACKENDS, "cpu", "triton")
+    monkeypatch.setattr("smd.fused.triton_kernel.load", source.load.__wrapped__)
+    return kernels
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("potential", [Lp(1.1), Lp(3), Lp(10), OPTIMAL, CROWDED, Exponential()])
-def test_the_kernel_compiles_for_sm_90_with_16_byte_loads_and_stores(potential, dtype):
-    from smd.fused.triton_kernel import WARPS, CompiledRule
-
-    stored = dtype.itemsize == 2 or potential.needs_dual(dtype)
-    kernel = CompiledRule(
-        Rule(potential, dtype, momentum=True, nesterov=False, stored=stored), torch.device("cpu")
-    )
-    real = "fp64" if dtype == torch.float64 else "fp32"
-    pointers = [
-        "i32",
-        "i64",
-        "i64",
-        real,
-        *(real if table.is_floating_point() else "i32" for table in kernel.lookups),
-    ]
-    types = [f"*{name}" for name in pointers] + [real] * len(Coefficients._fields)
-    compiled = triton.compile(
-        triton.compiler.ASTSource(kernel.function, dict(zip(kernel.function.arg_names, types, strict=True))),
-        target=triton.backends.compiler.GPUTarget("cuda", 90, 32),
-        options={"num_warps": WARPS},
-    )
-    assert compiled.asm["cubin"]
-    vector = "v2.b64" if dtype == torch.float64 else "v4.b32"
-    assert f"ld.global.{vector}" in compiled.asm["ptx"]
-    assert f"st.global.{vector}" in compiled.asm["ptx"]
+def test_the_kernel_compiles_once_for_sm_90_and_moves_16_bytes_at_a_time(compiled, potential, dtype):
+    params = [torch.randn(5000).to(dtype)]
+    optimizer = SMD(params, momentum=0.9, potential=potential, fused=True)
+    for lr in (0.1, 1, 0):
+        optimizer.param_groups[0]["lr"] = lr
+        descend(optimizer, params, 1)
+    (kernel,) = set(compiled)
+    assert kernel.asm["cubin"]
+    assert ".target sm_90" in kernel.asm["ptx"]
+    real, vector = ("fp64", "v2.b64") if dtype == torch.float64 else ("fp32", "v4.b32")
+    assert kernel.src.signature["lr_given"] == real
+    assert f"ld.global.{vector}" in kernel.asm["ptx"]
+    assert f"st.global.{vector}" in kernel.asm["ptx"]
+    whole_blocks, _ = kernel.asm["ttgir"].split("} else {")
+    if dtype.itemsize > 2:  # 16-bit weights and their 32-bit state fill a thread differently
+        assert "convert_layout" not in whole_blocks  # a detour through shared memory
 
 
 @needs_gpu
