@@ -18,6 +18,8 @@ from smd.experiments.report import Report
 from smd.potentials import Lp, Potential
 from smd.theory import Problem, optimal_potential
 
+_MISTAKES = (ValueError, TypeError, OverflowError, OSError, InstantiationException, OmegaConfBaseException)
+
 
 def command(config_name: str) -> Callable[[Callable[[DictConfig, Report], None]], Callable[[], None]]:
     """Make a console script of a function that takes its configuration and a `Report`."""
@@ -29,7 +31,7 @@ def command(config_name: str) -> Callable[[Callable[[DictConfig, Report], None]]
             try:
                 with Report(Path(HydraConfig.get().runtime.output_dir), config) as report:
                     run(config, report)
-            except (ValueError, OSError, InstantiationException, OmegaConfBaseException) as error:
+            except _MISTAKES as error:
                 if os.environ.get("HYDRA_FULL_ERROR") == "1":
                     raise
                 cause = error.__cause__ if isinstance(error, InstantiationException) else None

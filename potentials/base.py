@@ -41,9 +41,14 @@ class Potential(ABC):
         return invert(lambda w: w + t * self.mirror(w), v)
 
     def unit_curvature(self) -> float:
-        """Return what a scaled potential is divided by: ψ″(1), or a share of the secant if that is zero."""
+        """Return what a scaled potential is divided by.
+
+        That is ψ″(1), or (ψ′(1) − ψ′(−1)) / 8 where ψ is straight or has a kink at 1.
+        """
         curvature, secant = self._slopes_at_one()
-        return curvature if 0 < curvature < math.inf else secant / 4
+        around_one = torch.tensor([1 - 1e-12, 1 + 1e-12], dtype=torch.float64, device="cpu")
+        kinked = self.mirror(around_one).diff().item() > 1e-6 * secant
+        return curvature if 0 < curvature < math.inf and not kinked else secant / 4
 
     def needs_dual(self, dtype: torch.dtype) -> bool:
         """Return whether weights of this dtype lose track of their duals, which SMD must then store.

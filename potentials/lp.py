@@ -64,7 +64,7 @@ class Lp(Potential):
             return v / (1 + t)
         if self.p == math.inf:
             return v.clamp(-1, 1)
-        return self._solve_prox(v.double(), t).to(v.dtype)
+        return self._solve_prox(v.double(), t).to(torch.result_type(v, 1.0))
 
     def _solve_prox(self, v: Tensor, t: float | Tensor) -> Tensor:
         """Solve w + t·w^(p−1) = |v| for u = log w.

@@ -83,7 +83,7 @@ class Polyline:
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
         knot, height, left, right = self._read("rows", self._locate(wide), wide.dtype)
         offset = wide - knot
-        return (height + offset * torch.where(offset < 0, left, right)).to(x.dtype)
+        return (height + offset * torch.where(offset < 0, left, right)).to(torch.result_type(x, 1.0))
 
     def integral(self, x: Tensor) -> Tensor:
         """Return the area under the function from 0 to x."""
@@ -91,7 +91,7 @@ class Polyline:
         row = self._locate(wide)
         knot, height, *_ = self._read("rows", row, wide.dtype)
         (area,) = self._read("areas", row, wide.dtype)
-        return (area + (wide - knot) * (height + self(wide)) / 2).to(x.dtype)
+        return (area + (wide - knot) * (height + self(wide)) / 2).to(torch.result_type(x, 1.0))
 
     def _locate(self, x: Tensor) -> Tensor:
         """Return the row of a knot that has no other knot between itself and x."""

@@ -33,4 +33,4 @@ def invert(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
         low, high = torch.where(short, middle, low), torch.where(short, high, middle)
 
     size = torch.where(low == 0, low, high).view(torch.float64)
-    return torch.where(goal.isnan(), goal, side * size).to(target.dtype)
+    return torch.where(goal.isnan(), goal, side * size).to(torch.result_type(target, 1.0))

@@ -69,7 +69,7 @@ class Tabulated(Potential):
         slopes, wide = weights.diff() / knots.diff(), v.double().contiguous()
         piece = (torch.searchsorted(knots, wide) - 1).clamp(0, len(slopes) - 1)
         nearer = piece + (wide - knots[piece] > knots[piece + 1] - wide)
-        return (weights[nearer] + (wide - knots[nearer]) * slopes[piece]).to(v.dtype)
+        return (weights[nearer] + (wide - knots[nearer]) * slopes[piece]).to(torch.result_type(v, 1.0))
 
     def unit_curvature(self) -> float:
         # An optimal potential is often nearly straight at 1, where ψ″ would say little about the rest.

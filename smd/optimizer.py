@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from smd.batch import Live
@@ -112,7 +113,7 @@ class SMD(Optimizer):
         self._update()
         return loss
 
-    @torch._disable_dynamo  # as torch.compiler.disable, but without importing the compiler
+    @_disable_dynamo  # as torch.compiler.disable, but without importing the compiler
     def _update(self) -> None:
         with torch.no_grad():
             auto = AutoScale(self.param_groups, self.state)

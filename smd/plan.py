@@ -32,7 +32,7 @@ class Plan:
         """Bring the batches up to date. Whatever can fail does so here, before a weight changes."""
         potential = group["potential"]
         held = (potential, *getattr(potential, "__dict__", {}).values())
-        settings = (*map(id, held), group["scale"], group["momentum"] != 0, group["nesterov"], group["fused"])
+        settings = (*map(id, held), group["scale"], group["fused"], *_switches(group))
         if settings != self._settings:
             check_options(group)
             self._rules: dict[torch.dtype, Rule] = {}
@@ -91,7 +91,7 @@ class Plan:
         if dtype not in self._rules:
             potential = group["potential"]
             stored = dtype != state_dtype(dtype) or potential.needs_dual(dtype)
-            self._rules[dtype] = Rule(potential, dtype, bool(group["momentum"]), group["nesterov"], stored)
+            self._rules[dtype] = Rule(potential, dtype, *_switches(group), stored=stored)
         return self._rules[dtype]
 
     def _kernel(self, rule: Rule, device: torch.device, wanted: bool | None) -> fused.Kernel | None:
@@ -127,12 +127,15 @@ class Plan:
         return scaling
 
 
+def _switches(group: dict[str, Any]) -> tuple[bool, bool, bool]:
+    return bool(group["weight_decay"]), bool(group["momentum"]), bool(group["nesterov"])
+
+
 def _fingerprint(live: Live) -> tuple[Any, ...]:
     """Return all that a kernel takes on trust. This runs at every step, so it stays inside `map`."""
     tensors = live.params + live.grads
     values = [value for state in live.states for value in state.values()]
     return (
-        list(map(id, live.params)),
         list(map(Tensor.data_ptr, live.params)),
         list(map(Tensor.numel, tensors)),
         list(map(Tensor.stride, tensors)),

@@ -45,6 +45,7 @@ class Rule:
 
     potential: Potential
     dtype: torch.dtype
+    decay: bool
     momentum: bool
     nesterov: bool
     stored: bool
@@ -91,7 +92,9 @@ class Rule:
         """Do the rest of `step`, given the current dual."""
         weight, dual = tensors["weight"], tensors["dual"]
         updated = {}
-        direction = numbers.sign * tensors["grad"].to(dual.dtype) + numbers.weight_decay * dual
+        direction = numbers.sign * tensors["grad"].to(dual.dtype)
+        if self.decay:
+            direction = direction + numbers.weight_decay * dual
         if self.momentum:
             buffer = numbers.momentum * tensors["momentum_buffer"] + numbers.gain * direction
             direction = direction + numbers.momentum * buffer if self.nesterov else buffer

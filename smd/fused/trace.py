@@ -26,6 +26,11 @@ INFIX = {
 SCALING_NAMES = tuple(f"scaling_{name}" for name in Scaling._fields)
 
 _ARITHMETIC_DTYPES = (torch.float32, torch.float64, torch.int32, torch.int64)
+_OTHER_DTYPES = {
+    torch.bool: ("bitwise_and", "bitwise_or"),
+    torch.float16: ("tensor", "cast", "where"),
+    torch.bfloat16: ("tensor", "cast", "where"),
+}
 _CONSTANTS = {"zeros_like": 0, "ones_like": 1}
 
 Function = Callable[[dict[str, Tensor], Scaling, Coefficients], dict[str, Tensor]]
@@ -144,8 +149,7 @@ class _Recorder(TorchDispatchMode):
         if op == "where":
             return op, (self.operand(args[0], torch.bool), *(self.operand(x, dtype) for x in args[1:])), None
         common = torch.result_type(*args) if op in COMPARISONS else dtype
-        exact = common in _ARITHMETIC_DTYPES or op.startswith("bitwise")
-        if (op in INFIX or op in ("abs", "sqrt")) and exact and not kwargs:
+        if (op in INFIX or (op in ("abs", "sqrt") and dtype.is_floating_point)) and not kwargs:
             return op, tuple(self.operand(x, common) for x in args), None
         raise Unfusable(f"it calls {op}, which the kernels do not have")
 
@@ -165,5 +169,8 @@ class _Recorder(TorchDispatchMode):
         self._values[id(tensor)] = (tensor, self._value(op, tensor.dtype, args, detail))
 
     def _value(self, op: str, dtype: torch.dtype, args: tuple[Value, ...], detail: Any = None) -> Value:
+        reads = args[0].dtype if op in COMPARISONS else dtype
+        if reads not in _ARITHMETIC_DTYPES and op not in _OTHER_DTYPES.get(reads, ()):
+            raise Unfusable(f"it needs {op} for {reads}, which the kernels do not have")
         self._tracer.count += 1
         return Value(f"v{self._tracer.count}", op, dtype, args, detail)

@@ -65,6 +65,12 @@ def test_maps_keep_shape_and_dtype(potential, dtype, shape):
         assert (result.shape, result.dtype) == (w.shape, dtype)
 
 
+def test_whole_numbers_are_not_rounded(potential):
+    whole = torch.tensor([-1, 2])
+    assert_close(potential.inverse(whole).float(), potential.inverse(whole.float()))
+    assert_close(potential.prox(whole, 0.5), potential.prox(whole.float(), 0.5))
+
+
 def test_nan_stays_nan(potential):
     nan = torch.tensor([math.nan, -math.nan])
     for result in (

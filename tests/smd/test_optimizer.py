@@ -50,6 +50,25 @@ def test_lp2_is_sgd_with_groups_closures_and_late_gradients(backend, options, sc
     assert_close(actual, run(torch.optim.SGD), rtol=1e-13, atol=1e-14)
 
 
+def test_lp2_keeps_a_mask_of_minus_infinity_as_sgd_does(backend):
+    param = backend.param(torch.tensor([-math.inf, 1.0]))
+    descend(backend.optimizer([param], momentum=0.9), [param], 2)
+    assert param[0] == -math.inf
+
+
+def test_a_step_inside_torch_compile_is_the_same_step():
+    def run(wrap):
+        param = torch.ones(3)
+        param.grad = torch.arange(3.0)
+        optimizer = SMD([param], lr=0.1, momentum=0.9, potential=Lp(3))
+        step = wrap(optimizer.step)
+        for _ in range(3):
+            step()
+        return param
+
+    assert torch.equal(run(lambda step: torch.compile(step, backend="eager")), run(lambda step: step))
+
+
 def test_each_group_has_its_own_potential_and_scale(backend):
     cubic, scaled, plain = params = [backend.param(torch.tensor([2.0])) for _ in range(3)]
     groups = [

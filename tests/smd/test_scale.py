@@ -48,7 +48,13 @@ class FlatAtOne(Potential):
         return (w - 1) ** 4 / 4
 
 
-def test_a_potential_that_is_straight_at_one_is_scaled_by_its_secant():
+class KinkedAtOne(Potential):
+    def value(self, w):
+        return 2 * w**2 + (w - 1).abs()
+
+
+def test_a_potential_that_is_straight_or_kinked_at_one_is_scaled_by_its_secant():
+    assert KinkedAtOne().unit_curvature() == 9 / 8
     assert FlatAtOne().unit_curvature() == 8 / 8
     assert Tabulated([-2, -0.5, 0.5, 2], [-1.03, -1, 1, 1.03]).unit_curvature() == pytest.approx(2.02 / 8)
     assert Tabulated([-2, -0.5, 0.5, 2], [-7, -1, 1, 7]).unit_curvature() == pytest.approx(4)

@@ -105,12 +105,19 @@ class Branching(Exponential):
         return super().mirror(w) if w.abs().max() < 100 else w
 
 
+class Casting(Exponential):
+    def mirror(self, w):
+        return w.bool() * super().mirror(w)
+
+
 class Holding(Exponential):
     def __init__(self):
         super().__init__(torch.tensor(2.0))
 
 
-@pytest.mark.parametrize("potential", [ValueOnly(), Branching(), Holding()], ids=lambda x: type(x).__name__)
+@pytest.mark.parametrize(
+    "potential", [ValueOnly(), Branching(), Casting(), Holding()], ids=lambda x: type(x).__name__
+)
 def test_a_potential_that_cannot_be_traced_takes_the_reference_path(launches, potential):
     params = [torch.randn(5)]
     descend(SMD(params, potential=potential), params, 1)
