@@ -39,8 +39,8 @@ class Case:
 
     def time_row(self) -> list[str]:
         """Return the cells under TIME_HEADER."""
-        cells = [f"{1e3 * self.seconds[who]:#.3g}".rstrip(".") for who in ("smd", "sgd")]
-        cells.append(f"{1e3 * self.seconds['loop']:.1f}")
+        milliseconds = [1e3 * self.seconds[who] for who in ("smd", "sgd", "loop")]
+        cells = [f"{time:#.3g}" if time < 99 else f"{time:.0f}" for time in milliseconds]
         for reallocated in (False, True):
             cells += [
                 f"{self.ratio('smd', 'sgd', reallocated):.2f}",
