@@ -27,6 +27,8 @@ class Plan:
         self._batches: list[Batch] = []
         self._prepared = False
         self._checked: set[int] = set()
+        self._rules: dict[torch.dtype, Rule] = {}
+        self._kernels: dict[tuple[torch.dtype, torch.device], fused.Kernel | fused.Unfusable] = {}
 
     def refresh(self, group: dict[str, Any], live: Live, auto: AutoScale) -> None:
         """Bring the batches up to date. Whatever can fail does so here, before a weight changes."""
@@ -35,8 +37,7 @@ class Plan:
         settings = (*map(id, held), group["scale"], group["fused"], *_switches(group))
         if settings != self._settings:
             check_options(group)
-            self._rules: dict[torch.dtype, Rule] = {}
-            self._kernels: dict[tuple[torch.dtype, torch.device], fused.Kernel | fused.Unfusable] = {}
+            self._rules, self._kernels = {}, {}
             self._curvature = _curvature(potential, group["scale"])
             # Holding the objects keeps their ids from being reused.
             self._settings, self._held, self._fingerprint = settings, held, ()
@@ -132,7 +133,7 @@ def _switches(group: dict[str, Any]) -> tuple[bool, bool, bool]:
 
 
 def _fingerprint(live: Live) -> tuple[Any, ...]:
-    """Return all that a kernel takes on trust. This runs at every step, so it stays inside `map`."""
+    """Return all that a kernel takes on trust. This runs at every step, and `map` is the fastest loop."""
     tensors = live.params + live.grads
     values = [value for state in live.states for value in state.values()]
     return (

@@ -2,7 +2,7 @@
 
 Left to vectorise a scalar loop, LLVM works on one register at a time and waits on every step of a
 polynomial, and it reads a table with slow gathers. Explicit vectors that span several registers
-more than double the speed. A `kind` is a dtype's name.
+are up to twice as fast. A `kind` is a dtype's name.
 """
 
 # Numba's decorators have no types.
