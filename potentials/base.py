@@ -65,6 +65,12 @@ class Potential(ABC):
         return _derivative(self.mirror, one).item(), (self.mirror(one) - self.mirror(-one)).item() / 2
 
 
+def require_potential(potential: object) -> None:
+    """Raise a TypeError for anything else, such as a bare exponent or the class itself."""
+    if not isinstance(potential, Potential):
+        raise TypeError(f"potential must be a Potential object such as Lp(3), got {potential!r}.")
+
+
 def _derivative(function: Callable[[Tensor], Tensor], w: Tensor) -> Tensor:
     # torch.func nests, and works under no_grad, where an optimizer's step runs.
     with torch.inference_mode(False):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from smd.layout import laid_out_alike
 from smd.rule import Coefficients, Rule, Scaling, state_dtype
 
 _grad = attrgetter("grad")
@@ -60,14 +61,3 @@ class Batch:
             tensors.update(weight=live.params[member], grad=live.grads[member].to_dense())
             for key, updated in self.rule.step(tensors, scaling, numbers).items():
                 tensors[key].copy_(updated)
-
-
-def laid_out_alike(one: Tensor, other: Tensor) -> bool:
-    """Return whether two tensors of one shape hold each element at the same offset on the same device."""
-    return (
-        one.layout == other.layout == torch.strided
-        and one.device == other.device
-        and all(
-            a == b for size, a, b in zip(one.shape, one.stride(), other.stride(), strict=True) if size > 1
-        )
-    )

@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from smd.potentials import Lp, Potential
+from smd.potentials import Lp
+from smd.potentials.base import require_potential
 
 
 def check_options(group: dict[str, Any]) -> None:
@@ -29,7 +30,6 @@ def check_options(group: dict[str, Any]) -> None:
         raise ValueError(f'scale must be "auto", None or a positive number, got {scale!r}.')
 
     potential = group["potential"]
-    if not isinstance(potential, Potential):
-        raise TypeError(f"potential must be a Potential object such as Lp(3), got {potential!r}.")
+    require_potential(potential)
     if isinstance(potential, Lp):
         potential.require_invertible()

@@ -117,7 +117,7 @@ def _follow_power(potential: Lp, weight: Tensor, growth: Tensor, moved: Tensor, 
     A trip to the dual and back errs the same way at every step, which adds up to a drift. A power can be
     measured from any point on its curve, so this measures it from the old weight where that is near, and
     the maps' errors touch only the change. Where 1 + growth would round most of that away, two terms of
-    the binomial series are exact.
+    the binomial series are as accurate as the dtype.
     """
     near = growth.abs() < 0.5
     ratio = torch.where(near, 1 + growth, moved * (1 / scaling.dual))

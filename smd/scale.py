@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from smd.layout import in_memory_order
+
 _CHUNK = 2**16
 
 
@@ -52,8 +54,7 @@ def extremes(tensor: Tensor) -> tuple[float, float]:
 def _root_mean_square(tensor: Tensor) -> float:
     if tensor.is_cpu:
         # On the CPU a float32 sum loses digits and asking for float64 copies the input, so go by chunks.
-        in_memory_order = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
-        chunks = in_memory_order.reshape(-1).split(_CHUNK)
+        chunks = in_memory_order(tensor).reshape(-1).split(_CHUNK)
         norm = math.hypot(*(torch.linalg.vector_norm(chunk, dtype=torch.float64).item() for chunk in chunks))
     else:
         norm = torch.linalg.vector_norm(tensor, dtype=torch.promote_types(tensor.dtype, torch.float32)).item()

@@ -9,6 +9,7 @@ import torch
 from scipy.optimize import brentq, fsolve
 
 from smd.potentials import Lp, Potential
+from smd.potentials.base import require_potential
 from smd.theory.channel import Channel
 from smd.theory.priors import Array
 from smd.theory.problem import Problem
@@ -51,8 +52,7 @@ def predict(problem: Problem, potential: Potential) -> Prediction:
         >>> round(predict(Problem(delta=0.3, sigma=0.3, prior=SparseGaussian(0.3)), Lp(1)).risk, 4)
         0.9053
     """
-    if not isinstance(potential, Potential):
-        raise TypeError(f"potential must be a Potential object such as Lp(3), got {potential!r}.")
+    require_potential(potential)
     system = _System(problem, potential)
     log_risk, log_theta = system.solve_fast() or system.solve_surely()
     risk = math.exp(log_risk)

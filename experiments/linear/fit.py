@@ -40,7 +40,7 @@ def fit(
     """
     runs, _, n = features.shape
     weights = potential.inverse(features.new_zeros(runs, n))
-    # Plain momentum resonates when the step size varies, and Nesterov's damps that.
+    # With plain momentum and a varying step size, some runs at p = 3 never settle.
     optimizer = SMD(
         [weights], lr=1.0, momentum=momentum, nesterov=momentum > 0, potential=potential, scale=None
     )

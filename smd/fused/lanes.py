@@ -111,38 +111,40 @@ def _prefetch(builder: Any, at: Any, length: int) -> None:
         builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # to read, into every cache, as data
 
 
-def _access(builder: Any, kind: str, at: Any, count: Any, stored: Any = None) -> Any:
-    """Load or store `count` elements. Fewer than LANES go through a buffer, to stay inside the tensor."""
-    size, buffer = _bits(kind) // 8, cgutils.alloca_once(builder, _vector(kind))
-    memory = builder.inttoptr(at, buffer.type)
-    partial = builder.icmp_signed("<", count, _LONG(LANES))
-    if stored is None:
-        _prefetch(builder, at, LANES * size)
-        with builder.if_then(partial, likely=False):
-            builder.store(_vector(kind)(None), buffer)
-            cgutils.raw_memcpy(builder, buffer, memory, count, size)
-        return builder.load(builder.select(partial, buffer, memory), align=size)
-    builder.store(stored, builder.select(partial, buffer, memory), align=size)
-    with builder.if_then(partial, likely=False):
-        cgutils.raw_memcpy(builder, memory, buffer, count, size)
-    return None
+def _places(builder: Any, kind: str, at: Any, count: Any) -> tuple[Any, Any, Any]:
+    """Return whether fewer than LANES elements are left, the buffer they then go through, and the memory."""
+    buffer = cgutils.alloca_once(builder, _vector(kind))
+    return builder.icmp_signed("<", count, _LONG(LANES)), buffer, builder.inttoptr(at, buffer.type)
 
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, address: Any, count: Any, kind: Any) -> Any:
     """Return the next elements at an address, with zeros past the `count` that are left."""
-    return _emitting(
-        Lanes(kind.literal_value)(types.int64, types.int64, kind),
-        lambda builder, at, left, _: _access(builder, kind.literal_value, at, left),
-    )
+    name, size = kind.literal_value, _bits(kind.literal_value) // 8
+
+    def emit(builder: Any, at: Any, left: Any, _: Any) -> Any:
+        partial, buffer, memory = _places(builder, name, at, left)
+        _prefetch(builder, at, LANES * size)
+        with builder.if_then(partial, likely=False):
+            builder.store(_vector(name)(None), buffer)
+            cgutils.raw_memcpy(builder, buffer, memory, left, size)
+        return builder.load(builder.select(partial, buffer, memory), align=size)
+
+    return _emitting(Lanes(name)(types.int64, types.int64, kind), emit)
 
 
 @intrinsic
 def store(_: Any, address: Any, count: Any, x: Any) -> Any:
     """Write at most `count` lanes to an address."""
-    return _emitting(
-        types.void(types.int64, types.int64, x), lambda builder, *args: _access(builder, x.kind, *args)
-    )
+    size = _bits(x.kind) // 8
+
+    def emit(builder: Any, at: Any, left: Any, lanes: Any) -> None:
+        partial, buffer, memory = _places(builder, x.kind, at, left)
+        builder.store(lanes, builder.select(partial, buffer, memory), align=size)
+        with builder.if_then(partial, likely=False):
+            cgutils.raw_memcpy(builder, memory, buffer, left, size)
+
+    return _emitting(types.void(types.int64, types.int64, x), emit)
 
 
 @intrinsic(prefer_literal=True)

@@ -20,8 +20,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smd.batch import Batch, Live, laid_out_alike
+from smd.batch import Batch, Live
 from smd.fused.trace import Unfusable
+from smd.layout import in_memory_order, laid_out_alike
 from smd.rule import Coefficients, Rule, state_dtype
 
 BACKENDS = {"cpu": "numba", "cuda": "triton"}
@@ -63,7 +64,7 @@ def fits(param: Tensor, grad: Tensor) -> bool:
         {type(param), type(grad)} <= {Tensor, torch.nn.Parameter}
         and grad.dtype == param.dtype
         and laid_out_alike(param, grad)
-        and param.permute(sorted(range(param.ndim), key=param.stride, reverse=True)).is_contiguous()
+        and in_memory_order(param).is_contiguous()
     )
 
 
