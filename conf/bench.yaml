@@ -2,8 +2,9 @@ defaults:
   - common
   - _self_
 
-models: [resnet18, resnet50, transformer]  # also mlp and transformer_large
-potentials: [1.1, 3, 10, optimal]  # a number is the p of Lp
+models: [resnet18, resnet50, transformer, tiny_tensors]  # also mlp and transformer_large
+potentials: [1.1, 3, 10, optimal, elastic_net, hypentropy, entropy]  # a number is the p of Lp
+dtypes: [float32, bfloat16]  # of the weights and gradients; also float16
 momentums: [0.0, 0.9]
 device: auto  # the GPU if there is one
 rounds: 5  # each contender takes a turn in each round

@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -75,12 +75,18 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def choose_potential(entry: float | str, problem: Problem) -> tuple[str, Potential]:
+def choose_potential(
+    entry: float | str, problem: Problem, named: Mapping[str, Potential] | None = None
+) -> tuple[str, Potential]:
     """Return the name and the potential for an entry of a `potentials` list."""
+    named = named or {}
     if entry == "optimal":
         return "optimal", optimal_potential(problem)
     if isinstance(entry, str):
-        raise ValueError(f'Each of potentials must be a number p or "optimal", got {entry!r}.')
+        if entry in named:
+            return entry, named[entry]
+        names = " or ".join(f'"{name}"' for name in ("optimal", *named))
+        raise ValueError(f"Each of potentials must be a number p or {names}, got {entry!r}.")
     potential = Lp(entry)
     potential.require_invertible()
     return f"l{entry:g}", potential

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from smd.potentials.coordinates import probes
 from smd.potentials.roots import invert
 
 
@@ -14,7 +15,11 @@ class Potential(ABC):
     """A strictly convex function ψ of one weight, applied to every element of a tensor.
 
     A subclass defines `value`. The other maps are derived from it, by automatic differentiation
-    and bisection, unless the subclass gives their closed forms.
+    and bisection, unless the subclass gives their closed forms. ψ varies by coordinate if the subclass
+    holds tensors that broadcast against the weights.
+
+    Attributes:
+        domain: The open interval of weights on which ψ′ is finite.
 
     Example:
         >>> class Cosh(Potential):
@@ -23,6 +28,8 @@ class Potential(ABC):
         >>> Cosh().inverse(torch.tensor([0.0, 1.0]))  # asinh
         tensor([0.0000, 0.8814])
     """
+
+    domain: tuple[float, float] = (-math.inf, math.inf)
 
     @abstractmethod
     def value(self, w: Tensor) -> Tensor:
@@ -40,15 +47,22 @@ class Potential(ABC):
         """Return the w that minimises ψ(w) + (w − v)² / 2t, for t > 0."""
         return invert(lambda w: w + t * self.mirror(w), v)
 
+    def divergence(self, w: Tensor, reference: Tensor) -> Tensor:
+        """Return the Bregman divergence ψ(w) − ψ(reference) − ψ′(reference)·(w − reference)."""
+        gap = self.value(w) - self.value(reference) - self.mirror(reference) * (w - reference)
+        return torch.where(w == reference, 0, gap.clamp(min=0))
+
     def unit_curvature(self) -> float:
         """Return what a scaled potential is divided by.
 
-        That is ψ″(1), or (ψ′(1) − ψ′(−1)) / 8 where ψ is straight or has a kink at 1.
+        That is ψ″(1), or (ψ′(1) − ψ′(−1)) / 8 where ψ is straight or has a kink at 1. If ψ varies
+        by coordinate it is the mean, so that scaling keeps the ratios between coordinates.
         """
         curvature, secant = self._slopes_at_one()
-        around_one = torch.tensor([1 - 1e-12, 1 + 1e-12], dtype=torch.float64, device="cpu")
-        kinked = self.mirror(around_one).diff().item() > 1e-6 * secant
-        return curvature if 0 < curvature < math.inf and not kinked else secant / 4
+        (one,) = probes(self, [1.0])
+        kinked = self.mirror(one + 1e-12) - self.mirror(one - 1e-12) > 1e-6 * secant
+        smooth = (curvature > 0) & curvature.isfinite() & ~kinked
+        return torch.where(smooth, curvature, secant / 4).mean().item()
 
     def needs_dual(self, dtype: torch.dtype) -> bool:
         """Return whether weights of this dtype lose track of their duals, which SMD must then store.
@@ -56,13 +70,15 @@ class Potential(ABC):
         That is so where many duals share a weight: at a kink, or where the weight underflows.
         """
         sizes = torch.logspace(2 * math.log10(torch.finfo(dtype).eps), 0, 32, dtype=dtype, device="cpu")
-        duals = torch.cat([-sizes, sizes])
-        return not torch.allclose(self.mirror(self.inverse(duals)), duals, rtol=1e-3, atol=0)
+        return not all(
+            torch.allclose(self.mirror(self.inverse(duals).to(dtype)).to(dtype), duals, rtol=1e-3, atol=0)
+            for duals in probes(self, torch.cat([-sizes, sizes]), dtype)
+        )
 
-    def _slopes_at_one(self) -> tuple[float, float]:
-        """Return the mirror map's slope at 1, and its mean slope from −1 to 1."""
-        one = torch.ones(1, dtype=torch.float64, device="cpu")
-        return _derivative(self.mirror, one).item(), (self.mirror(one) - self.mirror(-one)).item() / 2
+    def _slopes_at_one(self) -> tuple[Tensor, Tensor]:
+        """Return each coordinate's mirror map's slope at 1, and its mean slope from −1 to 1."""
+        (one,) = probes(self, [1.0])
+        return _derivative(self.mirror, one), (self.mirror(one) - self.mirror(-one)) / 2
 
 
 def require_potential(potential: object) -> None:
@@ -74,5 +90,8 @@ def require_potential(potential: object) -> None:
 def _derivative(function: Callable[[Tensor], Tensor], w: Tensor) -> Tensor:
     # torch.func nests, and works under no_grad, where an optimizer's step runs.
     with torch.inference_mode(False):
-        slope: Tensor = torch.func.grad(lambda x: function(x).sum())(w.clone())
+        result, pull_back = torch.func.vjp(function, w.clone())[:2]
+        if result.numel() > w.numel():  # the coordinates share a weight, and their slopes must not be summed
+            return _derivative(function, w.expand_as(result))
+        slope: Tensor = pull_back(torch.ones_like(result))[0]
     return slope

@@ -28,6 +28,8 @@ class Lp(Potential):
     p: float
 
     def __post_init__(self) -> None:
+        if math.prod(getattr(self.p, "shape", ())) != 1:
+            raise TypeError("Lp takes one p. For one at each coordinate, subclass Potential and hold them.")
         object.__setattr__(self, "p", float(self.p))
         if not self.p >= 1:
             raise ValueError(f"Lp needs p >= 1 to be convex, got p={self.p:g}.")
@@ -40,7 +42,7 @@ class Lp(Potential):
         if self.p in (1, math.inf):
             raise ValueError(
                 f"{self} is not strictly convex, so its mirror map has no inverse and SMD cannot train "
-                f"with it. Use {Lp(1.1 if self.p == 1 else 10)} instead."
+                f"with it. Use {'Lp(1.1) or ElasticNet' if self.p == 1 else 'Lp(10)'} instead."
             )
 
     def value(self, w: Tensor) -> Tensor:

@@ -1,59 +1,112 @@
 """Potentials as versioned plain data, so that checkpoints load without unpickling a class."""
 
+import copyreg
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from smd.potentials.base import Potential
+from smd.potentials.coordinates import probes
+from smd.potentials.elastic_net import ElasticNet
+from smd.potentials.entropy import Entropy, Hypentropy
 from smd.potentials.lp import Lp
 from smd.potentials.tabulated import Tabulated
+from smd.potentials.weighted import Weighted
 
 VERSION = 1
 
+# The constructors' arguments, which are also attributes.
+BUILT_IN: dict[type, tuple[str, ...]] = {
+    ElasticNet: ("l1",),
+    Entropy: (),
+    Hypentropy: ("beta",),
+    Lp: ("p",),
+    Tabulated: ("weights", "duals"),
+    Weighted: ("potential", "factors"),
+}
+_KINDS = {kind.__name__: kind for kind in BUILT_IN}
+
 
 def to_plain(potential: Potential) -> dict[str, Any]:
-    """Describe a potential in numbers, strings and lists."""
-    fields: dict[str, Any]
-    if type(potential) is Lp:
-        fields = {"kind": "Lp", "p": potential.p}
-    elif type(potential) is Tabulated:
-        fields = {
-            "kind": "Tabulated",
-            "weights": potential.weights.tolist(),
-            "duals": potential.duals.tolist(),
-        }
-    else:
+    """Describe a potential in numbers, strings, lists and tensors."""
+    kind = type(potential)
+    if kind not in BUILT_IN:
         # A user's class cannot be rebuilt, but its name and a few duals tell whether it is the same.
-        probes = torch.tensor([-2.0, -0.3, 0.01, 0.7, 3.0], dtype=torch.float64, device="cpu")
-        fields = {
+        return {
+            "version": VERSION,
             "kind": "custom",
-            "name": type(potential).__name__,
-            "duals": potential.mirror(probes).tolist(),
+            "name": kind.__name__,
+            "duals": _sample_duals(potential),
         }
-    return {"version": VERSION, **fields}
+    data: dict[str, Any] = {"version": VERSION, "kind": kind.__name__}
+    for name in BUILT_IN[kind]:
+        field = getattr(potential, name)
+        if isinstance(field, Tensor):
+            field = field.tolist() if kind is Tabulated else field.clone()
+        data[name] = to_plain(field) if isinstance(field, Potential) else field
+    return data
 
 
-def from_plain(data: dict[str, Any], custom: Potential) -> Potential:
-    """Rebuild a built-in potential, or return `custom` if it is the user's own that `data` describes."""
-    if data["version"] > VERSION:
+def from_plain(data: dict[str, Any], current: Potential) -> Potential:
+    """Return `current` if it is what `data` describes, and otherwise rebuild a built-in potential."""
+    if data["version"] > VERSION or data["kind"] not in (*_KINDS, "custom"):
         raise ValueError(
-            f"The saved potential has format version {data['version']}, and this smd-torch reads up to "
-            f"{VERSION}. Upgrade smd-torch."
+            f"The saved potential is of kind {data['kind']} in format version {data['version']}, which this "
+            "smd-torch cannot read. Upgrade smd-torch."
         )
-    if data["kind"] == "Lp":
-        return Lp(data["p"])
-    if data["kind"] == "Tabulated":
-        return Tabulated(data["weights"], data["duals"])
-    given = to_plain(custom)
-    if given.get("name") != data["name"]:
+    if data["kind"] == "custom":
+        _require_same(data, current)
+        return current
+    kind = _KINDS[data["kind"]]
+    fields = {name: data[name] for name in BUILT_IN[kind]}
+    if kind is Weighted:
+        inner = current.potential if isinstance(current, Weighted) else current
+        fields["potential"] = from_plain(data["potential"], inner)
+    if type(current) is kind and all(_equal(getattr(current, name), fields[name]) for name in fields):
+        return current
+    rebuilt: Potential = kind(**fields)
+    return rebuilt
+
+
+def _sample_duals(potential: Potential) -> list[float]:
+    samples = []
+    for w in probes(potential, [-2.0, -0.3, 0.01, 0.7, 3.0]):
+        duals = potential.mirror(w).detach().reshape(len(w), -1).cpu().double()
+        # Uneven shares tell one order of the coordinates from another.
+        shares = torch.arange(duals.shape[1], dtype=torch.float64, device="cpu").square().cos() + 2
+        samples += (duals @ (shares / shares.sum())).tolist()
+    return samples
+
+
+def _require_same(data: dict[str, Any], current: Potential) -> None:
+    name = type(current).__name__
+    if type(current) in BUILT_IN or name != data["name"]:
         raise ValueError(
             f"The checkpoint was saved with a potential of class {data['name']}, but the optimizer has "
-            f"{type(custom).__name__}. Pass the same potential to the constructor."
+            f"{name}. Pass the same potential to the constructor."
         )
-    if not np.allclose(given["duals"], data["duals"], rtol=1e-9, atol=0, equal_nan=True):
+    # A potential's float32 tensors may round differently on another device.
+    if not np.allclose(_sample_duals(current), data["duals"], rtol=1e-6, atol=0, equal_nan=True):
         raise ValueError(
-            f"The checkpoint was saved with a {data['name']} that has another mirror map. "
+            f"The checkpoint was saved with a {name} that has another mirror map. "
             "Pass one with the same parameters to the constructor."
         )
-    return custom
+
+
+def _equal(own: Any, saved: Any) -> bool:
+    if isinstance(own, Potential):
+        return own is saved
+    return torch.equal(*(torch.as_tensor(x, dtype=torch.float64, device="cpu") for x in (own, saved)))
+
+
+def _reduce(potential: Potential) -> tuple[type, tuple[Any, ...]]:
+    return type(potential), tuple(getattr(potential, name) for name in BUILT_IN[type(potential)])
+
+
+# ZeroRedundancyOptimizer and Lightning's hyperparameters save the objects themselves. Those then
+# pickle as calls to their constructors, which `torch.load(weights_only=True)` may make.
+for _kind in BUILT_IN:
+    copyreg.pickle(_kind, _reduce)
+torch.serialization.add_safe_globals(list(BUILT_IN))

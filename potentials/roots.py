@@ -14,13 +14,14 @@ def invert(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
     """
     goal = target.detach().double()
     gap = goal - function(torch.zeros_like(goal))
+    goal = goal.expand_as(gap)
     side = torch.where(gap < 0, -1.0, 1.0).double()
 
     def short_of_goal(size: Tensor) -> Tensor:
         return side * function(side * size) < side * goal
 
     # Grow the bracket gently: far out, a formula's intermediate values overflow and it stops increasing.
-    bound = torch.ones_like(goal)
+    bound = torch.ones_like(gap)
     while (growing := short_of_goal(bound) & bound.isfinite()).any():
         bound = torch.where(growing, 16 * bound, bound)
 

@@ -74,7 +74,7 @@ class Tabulated(Potential):
     def unit_curvature(self) -> float:
         # An optimal potential is often nearly straight at 1, where ψ″ would say little about the rest.
         curvature, secant = self._slopes_at_one()
-        return max(curvature, secant / 4)
+        return max(curvature.item(), secant.item() / 4)
 
     def needs_dual(self, dtype: torch.dtype) -> bool:
         return True

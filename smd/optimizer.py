@@ -1,21 +1,22 @@
 """The optimizer that users hold."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
+from torch.nn.parameter import is_lazy
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from smd.batch import Live
+from smd.checkpoint import Loader, make_plain
+from smd.limits import check_parameter
 from smd.options import check_options
 from smd.plan import Plan
 from smd.potentials import Lp, Potential
-from smd.potentials.plain import from_plain, to_plain
-from smd.rule import state_dtype
-from smd.scale import AutoScale
+from smd.potentials.coordinates import at_one
+from smd.scale import Scales
+from smd.watch import Live, StateWatch
 
 _EUCLIDEAN = Lp(2)
 
@@ -86,17 +87,24 @@ class SMD(Optimizer):
             "scale": scale,
         }
         super().__init__(params, defaults)
-        self._plans: defaultdict[int, Plan] = defaultdict(Plan)
+        self._plans: dict[int, Plan] = {}
+        self._watch: StateWatch | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._plans = defaultdict(Plan)
+        # A copy starts without plans. Loading keeps them, with the tables that CUDA graphs still read.
+        self._plans, self._watch = getattr(self, "_plans", {}), None
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Add a group of parameters, after checking its options."""
-        if isinstance(param_group, dict):  # torch names the mistake otherwise
-            check_options({**self.defaults, **param_group})
+        """Add a group of parameters, after checking them and its options."""
         super().add_param_group(param_group)
+        group = self.param_groups.pop()
+        check_options(group)
+        shape = at_one(group["potential"]).shape
+        for position, param in enumerate(group["params"]):
+            if param.requires_grad and not is_lazy(param):
+                check_parameter(group, position, shape)
+        self.param_groups.append(group)
 
     @overload
     def step(self, closure: None = None) -> None: ...
@@ -115,43 +123,30 @@ class SMD(Optimizer):
 
     @_disable_dynamo  # as torch.compiler.disable, but without importing the compiler
     def _update(self) -> None:
-        with torch.no_grad():
-            auto = AutoScale(self.param_groups, self.state)
-            work = []
-            for index, group in enumerate(self.param_groups):
-                live = Live.of(group["params"], self.state)
-                self._plans[index].refresh(group, live, auto)
-                work.append((self._plans[index], group, live))
-            for plan, group, live in work:
-                plan.step(group, live)
+        scales, work = Scales(self.param_groups, self.state), []
+        holds = self._watch is not None and self._watch.holds(self.state)
+        watch, self._watch = self._watch if holds else None, None  # a step that raises leaves none
+        for index, group in enumerate(self.param_groups):
+            if index not in self._plans:
+                self._plans[index] = Plan(group)
+            live = Live.of(group["params"], self.state)
+            if self._plans[index].refresh(group, live, scales, holds):
+                watch = None
+            work.append((self._plans[index], group, live))
+        for plan, group, live in work:
+            plan.step(group, live)
+        self._watch = watch or StateWatch(self.state)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state as tensors and plain data, which `torch.load(weights_only=True)` accepts."""
-        saved = super().state_dict()
-        for group in saved["param_groups"]:
-            group["potential"] = to_plain(group["potential"])
-        return saved
+        with self.register_state_dict_post_hook(make_plain, prepend=True):
+            return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Load the state of an `SMD` or a `torch.optim.SGD`. `fused` stays as it is."""
-        saved_groups = state_dict["param_groups"]
-        if len(saved_groups) != len(self.param_groups):
-            raise ValueError(
-                f"The checkpoint has {len(saved_groups)} parameter groups, and the optimizer "
-                f"{len(self.param_groups)}."
-            )
-        groups = []
-        for saved, current in zip(saved_groups, self.param_groups, strict=True):
-            group = {**{key: current[key] for key in self.defaults}, **saved, "fused": current["fused"]}
-            if "potential" in saved:
-                group["potential"] = from_plain(saved["potential"], current["potential"])
-            groups.append(group)
-        super().load_state_dict({**state_dict, "param_groups": groups})
-
-        # torch has cast the state to each parameter's dtype, which would round 16-bit weights' state.
-        for saved, current in zip(saved_groups, self.param_groups, strict=True):
-            for index, param in zip(saved["params"], current["params"], strict=True):
-                for key, value in state_dict["state"].get(index, {}).items():
-                    if isinstance(value, Tensor):
-                        dtype = state_dtype(param.dtype)
-                        self.state[param][key] = value.to_dense().to(param.device, dtype, copy=True)
+        loader = Loader()
+        with (
+            self.register_load_state_dict_pre_hook(loader.before),
+            self.register_load_state_dict_post_hook(loader.after, prepend=True),
+        ):
+            super().load_state_dict(state_dict)

@@ -1,182 +1,150 @@
 """How one parameter group is split into batches, and when that has to be worked out again."""
 
-import math
-from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from smd import fused
-from smd.batch import Batch, Live
-from smd.options import check_options
-from smd.potentials import Potential
+from smd.batch import Batch
+from smd.layout import overlapping
+from smd.limits import check_parameter, check_range, check_state, name_of
 from smd.rule import Coefficients, Rule, Scaling, is_euclidean, state_dtype
-from smd.scale import AutoScale, extremes
-
-_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_dtype = attrgetter("dtype")
+from smd.scale import Scales
+from smd.settings import Settings
+from smd.watch import GroupWatch, Live
 
 
 class Plan:
-    """The batches of one group, kept for as long as its settings and tensors stay as they are."""
+    """The batches of one group, kept for as long as its settings and tensors stay as they are.
 
-    def __init__(self) -> None:
-        self._settings: tuple[Any, ...] = ()
-        self._fingerprint: tuple[Any, ...] = ()
+    A parameter joins a batch at its first gradient, and stays in it through steps that give it none.
+    """
+
+    def __init__(self, group: dict[str, Any]) -> None:
+        self._settings = Settings(group)
+        self._checked: dict[Tensor, torch.dtype] = {}
         self._batches: list[Batch] = []
-        self._prepared = False
-        self._checked: set[int] = set()
-        self._rules: dict[torch.dtype, Rule] = {}
-        self._kernels: dict[tuple[torch.dtype, torch.device], fused.Kernel | fused.Unfusable] = {}
+        self._watch: GroupWatch | None = None  # None until the batches are prepared
+        self._captured: list[Batch] = []
 
-    def refresh(self, group: dict[str, Any], live: Live, auto: AutoScale) -> None:
-        """Bring the batches up to date. Whatever can fail does so here, before a weight changes."""
-        potential = group["potential"]
-        held = (potential, *getattr(potential, "__dict__", {}).values())
-        settings = (*map(id, held), group["scale"], group["fused"], *_switches(group))
-        if settings != self._settings:
-            check_options(group)
-            self._rules, self._kernels = {}, {}
-            self._curvature = _curvature(potential, group["scale"])
-            # Holding the objects keeps their ids from being reused.
-            self._settings, self._held, self._fingerprint = settings, held, ()
-        fingerprint = _fingerprint(live)
-        if fingerprint != self._fingerprint:
-            self._batches = self._split(group, live, auto)
-            self._fingerprint, self._prepared = fingerprint, False
+    def refresh(self, group: dict[str, Any], live: Live, scales: Scales, state_holds: bool) -> bool:
+        """Bring the batches up to date, and return whether they are new.
+
+        Whatever can fail does so here, before a weight changes.
+        """
+        if not self._settings.hold(group):
+            self._settings, self._checked, self._watch = Settings(group), {}, None
+        if self._watch and state_holds and self._watch.holds(live):
+            return False
+        self._watch = None
+        with torch.no_grad():
+            self._batches = self._split(group, live, scales)
+        return True
 
     def step(self, group: dict[str, Any], live: Live) -> None:
-        """Update every live parameter."""
-        if not self._prepared:
+        """Update every parameter that has a gradient."""
+        if self._watch is None:
+            self._prepare(live)
+        for batch in self._batches:
+            batch.step(live, _coefficients(group, batch))
+
+        stepped = [param for param, grad in zip(live.params, live.grads, strict=True) if grad is not None]
+        torch.autograd.graph.increment_version(stepped)
+        for batch in self._batches:
+            if batch.fresh and len(self._batches) > 1:
+                self._watch = None  # it may now merge with another
+            batch.fresh = False
+        if fused.capturing():
+            # The graph reads these batches' tables at every replay, so no other step may free or change them.
+            self._captured, self._batches, self._watch = self._captured + self._batches, [], None
+
+    def _prepare(self, live: Live) -> None:
+        # State made in inference mode could not be updated by a later step outside it.
+        with torch.inference_mode(False), torch.no_grad():
             for batch in self._batches:
                 batch.prepare(live)
-                if group["scale"] == "auto" and not is_euclidean(batch.rule.potential):
+                if self._settings.automatic:
                     for member, scaling in zip(batch.members, batch.scalings, strict=True):
-                        live.states[member]["scale"] = scaling.weight
-            # New momentum must stop being fresh, whatever becomes of its tensors before the next step.
-            fresh = any(batch.fresh for batch in self._batches)
-            self._fingerprint, self._prepared = () if fresh else _fingerprint(live), True
-        for batch in self._batches:
-            numbers = Coefficients(
-                lr=float(group["lr"]),
-                weight_decay=float(group["weight_decay"]),
-                momentum=float(group["momentum"]),
-                gain=1.0 if batch.fresh else 1.0 - group["dampening"],
-                sign=-1.0 if group["maximize"] else 1.0,
-            )
-            batch.step(live, numbers)
+                        live.state[live.params[member]]["scale"] = scaling.weight
+        self._watch = GroupWatch(live, sorted(member for batch in self._batches for member in batch.members))
 
-    def _split(self, group: dict[str, Any], live: Live, auto: AutoScale) -> list[Batch]:
+    def _split(self, group: dict[str, Any], live: Live, scales: Scales) -> list[Batch]:
+        self._checked = {param: self._checked[param] for param in live.params if param in self._checked}
+        rules = {
+            member: rule for member in range(len(live.params)) if (rule := self._rule(group, live, member))
+        }
+        flat = [
+            member
+            for member, rule in rules.items()
+            if fused.fits(live.weights[member]) and not rule.skips_zeros(live.grads[member])
+        ]
+        # Threads would race on weights that share memory.
+        fusable = set(flat) - {
+            flat[place] for place in overlapping([live.weights[member] for member in flat])
+        }
+
         batches: dict[tuple[Any, ...], Batch] = {}
-        addresses = set()
-        for member, (param, grad, state) in enumerate(zip(*live, strict=True)):
-            _check_tensors(group, param, grad, state)
-            rule = self._rule(group, param.dtype)
-            scaling = self._scaling(group, rule, param, state, auto)
-            kernel = self._kernel(rule, param.device, group["fused"])
-            # Threads would race on a tensor that is listed twice.
-            if kernel is not None and fused.fits(param, grad) and param.data_ptr() not in addresses:
-                addresses.add(param.data_ptr())
-            else:
-                kernel = None
+        for member, rule in rules.items():
+            device, state = live.weights[member].device, live.state.get(live.params[member], {})
+            scaling, kernel = (
+                self._scaling(group, member, rule, state, scales),
+                self._settings.kernel(rule, device),
+            )
+            kernel = kernel if member in fusable else None
             fresh = rule.momentum and state.get("momentum_buffer") is None
-            key = (rule, kernel, fresh)
+            key = (rule, device, kernel, fresh)
             if key not in batches:
-                batches[key] = Batch(rule, fresh) if kernel is None else fused.FusedBatch(rule, fresh, kernel)
+                batches[key] = fused.FusedBatch(rule, kernel, fresh) if kernel else Batch(rule, device, fresh)
             batches[key].members.append(member)
             batches[key].scalings.append(scaling)
         return list(batches.values())
 
-    def _rule(self, group: dict[str, Any], dtype: torch.dtype) -> Rule:
-        if dtype not in self._rules:
-            potential = group["potential"]
-            stored = dtype != state_dtype(dtype) or potential.needs_dual(dtype)
-            self._rules[dtype] = Rule(potential, dtype, *_switches(group), stored=stored)
-        return self._rules[dtype]
-
-    def _kernel(self, rule: Rule, device: torch.device, wanted: bool | None) -> fused.Kernel | None:
-        if wanted is False:
+    def _rule(self, group: dict[str, Any], live: Live, member: int) -> Rule | None:
+        """Return a parameter's rule, or None if it joins no batch."""
+        param, grad = live.params[member], live.grads[member]
+        state, known = live.state.get(param, {}), self._checked.get(param) == param.dtype
+        if grad is None and not (known and param.requires_grad):
             return None
-        key = (rule.dtype, device)
-        if key not in self._kernels:
-            try:
-                self._kernels[key] = fused.build(rule, device)
-            except fused.Unfusable as reason:
-                self._kernels[key] = fused.Unfusable(str(reason))  # without the frames, which hold tensors
-        kernel = self._kernels[key]
-        if not isinstance(kernel, fused.Unfusable):
-            return kernel
-        if wanted:
-            raise RuntimeError(f"fused=True, but the step for {rule.potential} cannot be fused: {kernel}.")
-        return None
+        check_parameter(group, member, self._settings.shape)
+        check_state(group, member, state)
+        rule = self._settings.rule(param)
+        keys = rule.state_keys + ("scale",) * self._settings.automatic
+        started = known and all(state.get(key) is not None for key in keys)
+        if grad is not None and not started and fused.capturing():
+            raise RuntimeError(
+                f"A CUDA graph cannot capture the first step of {name_of(group, member)}, which reads "
+                "the weights and makes the state. Take a step before the capture."
+            )
+        return rule if started or grad is not None else None
 
     def _scaling(
-        self, group: dict[str, Any], rule: Rule, param: Tensor, state: dict[str, Any], auto: AutoScale
+        self, group: dict[str, Any], member: int, rule: Rule, state: dict[str, Any], scales: Scales
     ) -> Scaling:
-        if is_euclidean(rule.potential):
-            return Scaling(1.0, 1.0)
-        if group["scale"] == "auto":
-            scale = state["scale"] if "scale" in state else auto.of(param)
-        else:
-            scale = float(group["scale"] or 1)
-        scaling = Scaling(scale, scale / self._curvature)
+        param = group["params"][member]
+        scale = scales.of(param, group)
+        scaling = Scaling(scale, scale / self._settings.curvature)
         # Reading the weights waits for the device, so only a tensor's first step does.
-        if not state and id(param) not in self._checked:
-            _check_range(group, rule, param, scaling)
-            self._checked.add(id(param))
+        if self._checked.get(param) != param.dtype and param.numel() and not is_euclidean(rule.potential):
+            check_range(group, member, rule, scaling, scales.spread(param), resumed="dual" in state)
+        self._checked[param] = param.dtype
         return scaling
 
 
-def _switches(group: dict[str, Any]) -> tuple[bool, bool, bool]:
-    return bool(group["weight_decay"]), bool(group["momentum"]), bool(group["nesterov"])
-
-
-def _fingerprint(live: Live) -> tuple[Any, ...]:
-    """Return all that a kernel takes on trust. This runs at every step, and `map` is the fastest loop."""
-    tensors = live.params + live.grads
-    values = [value for state in live.states for value in state.values()]
-    return (
-        list(map(Tensor.data_ptr, live.params)),
-        list(map(Tensor.numel, tensors)),
-        list(map(Tensor.stride, tensors)),
-        list(map(_dtype, tensors)),
-        list(map(len, live.states)),
-        [value.data_ptr() if type(value) is Tensor else value for value in values],
+def _coefficients(group: dict[str, Any], batch: Batch) -> Coefficients:
+    return Coefficients(
+        _number(group["lr"], batch),
+        _number(group["weight_decay"], batch),
+        float(group["momentum"]),
+        1.0 if batch.fresh else 1.0 - float(group["dampening"]),
+        -1.0 if group["maximize"] else 1.0,
     )
 
 
-def _curvature(potential: Potential, scale: float | str | None) -> float:
-    if scale is None or is_euclidean(potential):
-        return 1.0
-    curvature = potential.unit_curvature()
-    if not 0 < curvature < math.inf:
-        raise ValueError(f"{potential} cannot be scaled: its mirror map does not increase from -1 to 1.")
-    return curvature
-
-
-def _check_tensors(group: dict[str, Any], param: Tensor, grad: Tensor, state: dict[str, Any]) -> None:
-    if param.dtype not in _DTYPES:
-        raise TypeError(f"SMD needs real floating-point weights, but {_name(group, param)} is {param.dtype}.")
-    tensors = {"gradient": grad, "momentum": state.get("momentum_buffer"), "dual": state.get("dual")}
-    for role, tensor in tensors.items():
-        if tensor is not None and tensor.shape != param.shape:
-            raise ValueError(f"The {role} of {_name(group, param)} has shape {tuple(tensor.shape)}.")
-
-
-def _check_range(group: dict[str, Any], rule: Rule, param: Tensor, scaling: Scaling) -> None:
-    ends = torch.tensor(extremes(param), dtype=state_dtype(rule.dtype), device="cpu")
-    if not ends.isfinite().all():
-        raise ValueError(f"SMD cannot start from {_name(group, param)}: it holds NaN or infinity.")
-    if not rule.dual_of(ends, scaling).isfinite().all():
-        raise OverflowError(
-            f"Under {rule.potential} at scale {scaling.weight:.3g}, {_name(group, param)} has no finite dual "
-            f"in {ends.dtype}: its weights run from {ends[0]:.3g} to {ends[1]:.3g}. Use a larger scale, "
-            "a flatter potential or float64."
-        )
-
-
-def _name(group: dict[str, Any], param: Tensor) -> str:
-    index = next(index for index, other in enumerate(group["params"]) if other is param)
-    name = repr(group["param_names"][index]) if "param_names" in group else index
-    return f"parameter {name} of shape {tuple(param.shape)}"
+def _number(option: float | Tensor, batch: Batch) -> float | Tensor:
+    """Leave a tensor on the GPU, where a step can read it without waiting and a graph sees it change."""
+    if not isinstance(option, Tensor):
+        return float(option)
+    if option.is_cpu or batch.device.type == "cpu":
+        return float(option.item())
+    return option.detach().to(batch.device, state_dtype(batch.rule.dtype)).reshape(())

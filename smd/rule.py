@@ -3,20 +3,24 @@
 The reference path calls these methods on whole tensors, and the kernels are traced from them.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from smd.follow import FOLLOWERS
 from smd.potentials import Lp, Potential
+
+DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 class Coefficients(NamedTuple):
     """The numbers that may change at any step without recompiling. They are tensors while tracing."""
 
-    lr: float
-    weight_decay: float
+    lr: float | Tensor
+    weight_decay: float | Tensor
     momentum: float
     gain: float  # 1 − dampening
     sign: float  # −1 to maximize
@@ -45,15 +49,21 @@ class Rule:
 
     potential: Potential
     dtype: torch.dtype
+    grad_dtype: torch.dtype
     decay: bool
     momentum: bool
     nesterov: bool
     stored: bool
+    uniform: bool  # every coordinate has the same ψ
 
     @property
     def state_keys(self) -> tuple[str, ...]:
         """The names of the state tensors that a step reads and writes."""
         return ("momentum_buffer",) * self.momentum + ("dual",) * self.stored
+
+    def skips_zeros(self, grad: Tensor | None) -> bool:
+        """Return whether a gradient is sparse, and the step needs only the weights that it names."""
+        return grad is not None and grad.is_sparse and self.uniform and not (self.decay or self.momentum)
 
     def step(self, tensors: dict[str, Tensor], scaling: Scaling, numbers: Coefficients) -> dict[str, Tensor]:
         """Map "weight", "grad" and the state tensors to the new "weight" and state tensors."""
@@ -64,13 +74,14 @@ class Rule:
         weight = weight.to(state_dtype(self.dtype))
         if is_euclidean(self.potential):
             return weight
-        return scaling.dual * self.potential.mirror(weight * (1 / scaling.weight))
+        return scaling.dual * self.potential.mirror(weight * (1 / scaling.weight)).to(weight.dtype)
 
     def weight_of(self, dual: Tensor, scaling: Scaling) -> Tensor:
         """Return the weight of a dual."""
         if is_euclidean(self.potential):
             return dual.to(self.dtype)
-        return (scaling.weight * self.potential.inverse(dual * (1 / scaling.dual))).to(self.dtype)
+        weight = self.potential.inverse(dual * (1 / scaling.dual)).to(dual.dtype)
+        return (scaling.weight * weight).to(self.dtype)
 
     def is_current(self, tensors: dict[str, Tensor], scaling: Scaling) -> Tensor:
         """Return where the stored dual still belongs to the weight, which may have been edited."""
@@ -94,7 +105,10 @@ class Rule:
         updated = {}
         direction = numbers.sign * tensors["grad"].to(dual.dtype)
         if self.decay:
-            direction = direction + numbers.weight_decay * dual
+            # A weight on the edge of ψ's domain has an infinite dual, which must stay out of the momentum.
+            bounded = self.potential.domain != Potential.domain
+            pull = torch.where(dual.abs() < math.inf, dual, 0) if bounded else dual
+            direction = direction + numbers.weight_decay * pull
         if self.momentum:
             buffer = numbers.momentum * tensors["momentum_buffer"] + numbers.gain * direction
             direction = direction + numbers.momentum * buffer if self.nesterov else buffer
@@ -103,26 +117,8 @@ class Rule:
         moved = dual + change
         if self.stored:
             updated["dual"] = moved
-        if type(self.potential) is Lp and not (self.stored or is_euclidean(self.potential)):
-            followed = _follow_power(self.potential, weight, change / dual, moved, scaling)
+        if type(self.potential) in FOLLOWERS and not (self.stored or is_euclidean(self.potential)):
+            updated["weight"] = FOLLOWERS[type(self.potential)](self.potential, weight, dual, change, scaling)
         else:
-            followed = self.weight_of(moved, scaling)
-        updated["weight"] = torch.where(moved == dual, weight, followed)
+            updated["weight"] = torch.where(moved == dual, weight, self.weight_of(moved, scaling))
         return updated
-
-
-def _follow_power(potential: Lp, weight: Tensor, growth: Tensor, moved: Tensor, scaling: Scaling) -> Tensor:
-    """Return the weight of a dual that was multiplied by 1 + `growth` and is now `moved`.
-
-    A trip to the dual and back errs the same way at every step, which adds up to a drift. A power can be
-    measured from any point on its curve, so this measures it from the old weight where that is near, and
-    the maps' errors touch only the change. Where 1 + growth would round most of that away, two terms of
-    the binomial series are as accurate as the dtype.
-    """
-    near = growth.abs() < 0.5
-    ratio = torch.where(near, 1 + growth, moved * (1 / scaling.dual))
-    by_ratio = torch.where(near, weight, scaling.weight) * potential.inverse(ratio)
-    power = 1 / (potential.p - 1)
-    by_series = weight + weight * growth * (power + power * (power - 1) / 2 * growth)
-    tiny = growth.abs() < torch.finfo(weight.dtype).eps ** (1 / 3) / max(power, 1)
-    return torch.where(tiny, by_series, by_ratio)

@@ -2,7 +2,7 @@
 
 import torch
 
-from smd.potentials import Potential, Tabulated
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Potential, Tabulated
 from smd.theory import Problem, SparseGaussian, optimal_potential
 
 
@@ -29,10 +29,46 @@ class Exponential(Potential):
         return z.sign() * (1 + z.abs()).log() / self.rate
 
 
+class Powers(Potential):
+    """A user's potential with its own p at each coordinate."""
+
+    def __init__(self, p):
+        self.p = p
+
+    def value(self, w):
+        return w.abs() ** self.p / self.p
+
+    def mirror(self, w):
+        return w.sign() * w.abs() ** (self.p - 1)
+
+    def inverse(self, z):
+        return z.sign() * z.abs() ** (1 / (self.p - 1))
+
+
 SKEWED = Tabulated([-2.0, -0.5, 0.1, 0.3, 1.5], [-4.0, -0.6, -0.1, 0.5, 0.9])
 _CLUSTERED = torch.tensor([-3, -1, 0.5, 0.5 + 1e-7, 0.5 + 2e-7, 0.5 + 5e-7, 0.6, 2], dtype=torch.float64)
 CROWDED = Tabulated(_CLUSTERED, _CLUSTERED.sinh() + 0.2)  # needs bisections within a cell
 OPTIMAL = optimal_potential(Problem(0.5, 0.3, SparseGaussian(0.3)))
+EVERY_KIND = [
+    Lp(1.05),
+    Lp(2),
+    Lp(3),
+    Lp(20),
+    SKEWED,
+    ElasticNet(0.5),
+    Hypentropy(0.1),
+    Entropy(),
+    Exponential(),
+]
+
+
+def name_of(potential):
+    return repr(potential).split(" object")[0]
+
+
+def inside(potential, weights):
+    """Return the weights, made positive for a potential that needs that."""
+    return weights.abs() if potential.domain[0] == 0 else weights
 
 
 def distance(actual, expected):

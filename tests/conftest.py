@@ -49,6 +49,12 @@ def backend(request, monkeypatch):
     return _backend(request.param, monkeypatch)
 
 
+@pytest.fixture(params=["reference", "numba", "cuda"])
+def native(request, monkeypatch):
+    """The ways that users take a step, for tests that would be too slow in the interpreter."""
+    return _backend(request.param, monkeypatch)
+
+
 @pytest.fixture(params=["numba", "interpreter", "cuda"])
 def kernel(request, monkeypatch):
     """The fused ways to take a step."""

@@ -1,10 +1,9 @@
 """Time SMD, fused SGD and the per-tensor loop in turns, and report the ratios."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import asdict
 from itertools import product
-from statistics import median
 from typing import Any
 
 import torch
@@ -13,9 +12,16 @@ from omegaconf import DictConfig
 from tqdm import tqdm
 
 from smd import SMD
-from smd.experiments.bench.measure import PeakMemory, first_steps, turn
+from smd.experiments.bench.measure import PeakMemory, first_steps, race
 from smd.experiments.bench.results import MEMORY_HEADER, TIME_HEADER, Case, plot
-from smd.experiments.bench.workloads import MODELS, PerTensorLoop, random_tensors
+from smd.experiments.bench.workloads import (
+    DTYPES,
+    MODELS,
+    POTENTIALS,
+    PerTensorLoop,
+    random_tensors,
+    random_weights,
+)
 from smd.experiments.command import as_list, choose_device, choose_potential, command, require_counts
 from smd.experiments.report import Report
 from smd.potentials import Potential
@@ -28,17 +34,15 @@ _WARM_UP_STEPS = 3
 def main(config: DictConfig, report: Report) -> None:
     """Run `smd-bench`."""
     require_counts(config, "rounds")
-    device, models = choose_device(config.device), as_list(config, "models")
-    if unknown := [model for model in models if model not in MODELS]:
-        raise ValueError(f"There is no model {unknown[0]!r}. Choose from {', '.join(MODELS)}.")
-    problem = instantiate(config.problem)
-    potentials = dict(choose_potential(entry, problem) for entry in as_list(config, "potentials"))
+    device, problem = choose_device(config.device), instantiate(config.problem)
+    models, dtypes = _choices(config, "model", MODELS), _choices(config, "dtype", DTYPES)
+    potentials = dict(choose_potential(entry, problem, POTENTIALS) for entry in as_list(config, "potentials"))
     torch.manual_seed(0)
 
-    grid = list(product(models, map(float, as_list(config, "momentums")), potentials))
+    grid = list(product(dtypes, models, map(float, as_list(config, "momentums")), potentials))
     cases = [
-        _run(model, momentum, name, potentials[name], device, config.rounds)
-        for model, momentum, name in tqdm(grid, unit="case", desc="steps")
+        _run(dtype, model, momentum, name, potentials[name], device, config.rounds)
+        for dtype, model, momentum, name in tqdm(grid, unit="case", desc="steps")
     ]
     first = {
         name: first_steps(models[0], potential, device)
@@ -48,12 +52,13 @@ def main(config: DictConfig, report: Report) -> None:
     machine = _describe(device)
     print(f"\n{machine}")
     report.table("time", TIME_HEADER, [case.time_row() for case in cases])
-    report.table("memory", MEMORY_HEADER, [case.memory_row() for case in cases])
+    report.table("memory", MEMORY_HEADER, [case.memory_row() for case in cases if case.model == models[0]])
     if first:
         rows = [[name, f"{cold:.2f}", f"{warm:.2f}"] for name, (cold, warm) in first.items()]
         report.table("first_step", ("potential", f"first step on {models[0]}, s", "from the cache, s"), rows)
     for case in cases:
-        report.events.add_scalar(f"time_over_sgd/{case.model}/{case.label}", case.ratio("smd", "sgd"), 0)
+        tag = f"time_over_sgd/{case.setting}/{case.label}"
+        report.events.add_scalar(tag, case.ratio("smd", "sgd"), 0)
     report.figure("speed", plot(cases, machine))
     report.finish(
         "finished",
@@ -63,11 +68,24 @@ def main(config: DictConfig, report: Report) -> None:
     )
 
 
+def _choices(config: DictConfig, kind: str, known: Collection[str]) -> list[str]:
+    chosen = as_list(config, f"{kind}s")
+    if unknown := [name for name in chosen if name not in known]:
+        raise ValueError(f"There is no {kind} {unknown[0]!r}. Choose from {', '.join(known)}.")
+    return chosen
+
+
 def _run(
-    model: str, momentum: float, name: str, potential: Potential, device: torch.device, rounds: int
+    dtype: str,
+    model: str,
+    momentum: float,
+    name: str,
+    potential: Potential,
+    device: torch.device,
+    rounds: int,
 ) -> Case:
-    shapes = MODELS[model]()
-    start, grads = random_tensors(shapes, 0.05, device), random_tensors(shapes, 1e-3, device)
+    start = random_weights(model, potential, device, DTYPES[dtype])
+    grads = random_tensors([tuple(x.shape) for x in start], 1e-3, device, DTYPES[dtype])
     params = {"smd": start, "sgd": [x.clone() for x in start], "loop": [x.clone() for x in start]}
     optimizers: dict[str, Any] = {
         "smd": SMD(params["smd"], _LR, momentum, potential=potential, fused=True),
@@ -86,22 +104,21 @@ def _run(
     count = sum(map(torch.numel, start))
     state, temporary = {}, {}
     for who, optimizer in optimizers.items():
-        for _ in range(_WARM_UP_STEPS):
+        warm_up = range(0 if who == "loop" else _WARM_UP_STEPS)
+        for _ in warm_up:
             optimizer.step()
         with PeakMemory() as meter:
+            optimizer.step()
+        for _ in warm_up:  # SMD plans again after the meter, which changes how torch dispatches
             optimizer.step()
         held = [x for own in optimizer.state.values() for x in own.values() if isinstance(x, torch.Tensor)]
         state[who], temporary[who] = sum(x.nbytes for x in held) / count, meter.peak / count
 
-    def race(before: Callable[[], None]) -> dict[str, float]:
-        turns = [
-            {who: turn(opt.step, before, device) for who, opt in optimizers.items()} for _ in range(rounds)
-        ]
-        return {who: median(times[who] for times in turns) for who in optimizers}
-
+    steps = {who: optimizer.step for who, optimizer in optimizers.items()}
     stored = any("dual" in own for own in optimizers["smd"].state.values())
-    in_place, reallocated = race(lambda: None), race(lambda: hand_out_grads(reallocate=True))
-    return Case(model, count, name, momentum, stored, in_place, reallocated, state, temporary)
+    in_place = race(steps, lambda: None, device, rounds)
+    reallocated = race(steps, lambda: hand_out_grads(reallocate=True), device, rounds)
+    return Case(model, count, dtype, name, momentum, stored, in_place, reallocated, state, temporary)
 
 
 def _describe(device: torch.device) -> str:
@@ -110,4 +127,4 @@ def _describe(device: torch.device) -> str:
     else:
         vectors = torch.backends.cpu.get_cpu_capability()
         hardware = f"{platform.machine()} CPU, {vectors}, {torch.get_num_threads()} threads"
-    return f"{hardware}, torch {torch.__version__}, float32"
+    return f"{hardware}, torch {torch.__version__}"

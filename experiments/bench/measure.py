@@ -5,9 +5,10 @@ import os
 import tempfile
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from statistics import median
+from itertools import product
+from statistics import median, median_low
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from smd import SMD
-from smd.experiments.bench.workloads import MODELS, random_tensors
+from smd.experiments.bench.workloads import random_weights
 from smd.potentials import Potential
 
 _TURN_SECONDS = 0.05
@@ -41,6 +42,17 @@ def turn(step: Callable[[], object], before: Callable[[], None], device: torch.d
     return median(times)
 
 
+def race(
+    steps: Mapping[str, Callable[[], object]], before: Callable[[], None], device: torch.device, rounds: int
+) -> dict[str, float]:
+    """Return each contender's median time over its turns. One that is far slower than a turn gets two."""
+    turns: dict[str, list[float]] = {who: [] for who in steps}
+    for _, (who, step) in product(range(rounds), steps.items()):
+        if len(turns[who]) < 2 or min(turns[who]) < 4 * _TURN_SECONDS:
+            turns[who].append(turn(step, before, device))
+    return {who: median_low(times) for who, times in turns.items()}
+
+
 class PeakMemory(TorchDispatchMode):
     """Finds the most bytes that tensors made inside the context hold at once. Kernels allocate nothing."""
 
@@ -50,7 +62,8 @@ class PeakMemory(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if isinstance(result, Tensor) and not any(value.alias_info for value in func._schema.returns):
+        dense = isinstance(result, Tensor) and not result.is_sparse
+        if dense and not any(value.alias_info for value in func._schema.returns):
             storage = result.untyped_storage()
             self._add(storage.nbytes())
             weakref.finalize(storage, self._add, -storage.nbytes())
@@ -74,7 +87,7 @@ def first_steps(model: str, potential: Potential, device: torch.device) -> tuple
 
 def _first_step(model: str, potential: Potential, device: torch.device, cache: str) -> float:
     os.environ.update(SMD_CACHE_DIR=cache, TRITON_CACHE_DIR=cache)
-    params = random_tensors(MODELS[model](), 0.05, device)
+    params = random_weights(model, potential, device)
     for param in params:
         param.grad = torch.randn_like(param)
     return seconds(SMD(params, momentum=0.9, potential=potential, fused=True).step, device)

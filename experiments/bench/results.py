@@ -1,24 +1,29 @@
 """The results of `smd-bench`, as rows of tables and as a plot."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from matplotlib.figure import Figure
 
-_CASE_HEADER = ("model", "momentum", "potential", "dual")
+from smd.experiments.bench.workloads import DTYPES
+
+_CASE_HEADER = ("dtype", "model", "momentum", "potential", "dual")
 TIME_HEADER = (
     *_CASE_HEADER,
     *("SMD ms", "SGD ms", "loop ms", "SMD/SGD", "loop/SMD", "SMD/SGD, new grads", "loop/SMD, new grads"),
+    "SMD/SGD a byte",
 )
 MEMORY_HEADER = (*_CASE_HEADER, "SMD state B/weight", "SGD state", "SMD temporaries", "loop temporaries")
 
 
 @dataclass(frozen=True)
 class Case:
-    """One model, potential and momentum. Each dict has the keys "smd", "sgd" and "loop"."""
+    """One model, dtype, potential and momentum. Each dict has the keys "smd", "sgd" and "loop"."""
 
     model: str
     weights: int
+    dtype: str
     potential: str
     momentum: float
     dual_stored: bool
@@ -31,6 +36,15 @@ class Case:
     def label(self) -> str:
         """The case's name within its model."""
         return f"{self.potential}, momentum {self.momentum:g}" if self.momentum else self.potential
+
+    @property
+    def setting(self) -> str:
+        """The model, with its dtype if that has 16 bits."""
+        return self.model if self.dtype == "float32" else f"{self.model}, {self.dtype}"
+
+    def bytes_moved(self, who: str) -> float:
+        """Return the bytes a weight that a fused step moves: it reads all, and writes all but gradients."""
+        return 3 * DTYPES[self.dtype].itemsize + 2 * self.state_bytes_per_weight[who]
 
     def ratio(self, one: str, other: str, reallocated: bool = False) -> float:
         """Return one contender's time over another's."""
@@ -46,7 +60,8 @@ class Case:
                 f"{self.ratio('smd', 'sgd', reallocated):.2f}",
                 f"{self.ratio('loop', 'smd', reallocated):.1f}",
             ]
-        return self._names() + cells
+        per_byte = self.ratio("smd", "sgd") * self.bytes_moved("sgd") / self.bytes_moved("smd")
+        return [*self._names(), *cells, f"{per_byte:.2f}"]
 
     def memory_row(self) -> list[str]:
         """Return the cells under MEMORY_HEADER."""
@@ -57,6 +72,7 @@ class Case:
 
     def _names(self) -> list[str]:
         return [
+            self.dtype,
             self.model,
             f"{self.momentum:g}",
             self.potential,
@@ -65,20 +81,22 @@ class Case:
 
 
 def plot(cases: list[Case], machine: str) -> Figure:
-    """Draw each case's time as a multiple of fused SGD's."""
-    models = list(dict.fromkeys(case.model for case in cases))
-    figure = Figure(figsize=(3 + 2.8 * len(models), 4.4), layout="constrained")
-    panels = figure.subplots(1, len(models), sharex=True, sharey=True, squeeze=False)[0]
-    for axes, model in zip(panels, models, strict=True):
-        own = [case for case in cases if case.model == model]
+    """Draw each case's time as a multiple of fused SGD's, with a panel for each dtype and model."""
+    dtypes, models = (list(dict.fromkeys(getattr(x, key) for x in cases)) for key in ("dtype", "model"))
+    height = 1.2 + 0.33 * len(cases) / len(models) + 0.4 * len(dtypes)
+    figure = Figure(figsize=(3 + 2.8 * len(models), height), layout="constrained")
+    panels = figure.subplots(len(dtypes), len(models), sharex=True, sharey=True, squeeze=False).ravel()
+    for axes, (dtype, model) in zip(panels, product(dtypes, models), strict=True):
+        own = [case for case in cases if (case.dtype, case.model) == (dtype, model)]
         places = np.arange(len(own))
         for who, name, shift in (("smd", "smd.SMD", -0.2), ("loop", "per-tensor loop", 0.2)):
             bars = axes.barh(places + shift, [case.ratio(who, "sgd") for case in own], height=0.4, label=name)
             axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
         axes.axvline(1, color="black", linewidth=1, label="fused SGD")
-        axes.set(title=model, xscale="log", xlabel="time of a step / fused SGD's")
+        axes.set(title=f"{model}, {dtype}", xscale="log", xlabel="time of a step / fused SGD's")
         axes.set_yticks(places, [case.label for case in own])
-        axes.margins(x=0.15)
+        axes.margins(x=0.15, y=0.02)
+        axes.label_outer()
     panels[0].set_xlim(left=min(0.5, *(case.ratio("smd", "sgd") / 2 for case in cases)))
     panels[0].invert_yaxis()
     figure.suptitle(machine, fontsize=11)

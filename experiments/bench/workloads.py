@@ -8,7 +8,7 @@ import torchvision
 from torch import Tensor
 
 from smd.experiments.train.model import resnet18
-from smd.potentials import Lp, Potential
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Potential
 
 Shapes = list[tuple[int, ...]]
 
@@ -26,23 +26,37 @@ def _gpt2(layers: int, width: int) -> Shapes:
 
 MODELS: dict[str, Callable[[], Shapes]] = {
     "mlp": lambda: [(256, 784), (256,), (10, 256), (10,)],
+    "tiny_tensors": lambda: 1000 * [(8, 8), (8,)],
     "resnet18": partial(_shapes_of, partial(resnet18, classes=10)),
     "resnet50": partial(_shapes_of, torchvision.models.resnet50),
     "transformer": partial(_gpt2, layers=12, width=768),
     "transformer_large": partial(_gpt2, layers=24, width=1024),
 }
 
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+POTENTIALS = {"elastic_net": ElasticNet(0.5), "hypentropy": Hypentropy(0.1), "entropy": Entropy()}
 
-def random_tensors(shapes: Shapes, size: float, device: torch.device) -> list[Tensor]:
+
+def random_tensors(
+    shapes: Shapes, size: float, device: torch.device, dtype: torch.dtype = torch.float32
+) -> list[Tensor]:
     """Return normal tensors of a given standard deviation."""
-    return [torch.randn(shape, device=device).mul_(size) for shape in shapes]
+    return [torch.randn(shape, device=device, dtype=dtype).mul_(size) for shape in shapes]
+
+
+def random_weights(
+    model: str, potential: Potential, device: torch.device, dtype: torch.dtype = torch.float32
+) -> list[Tensor]:
+    """Return a model's tensors, made positive if the potential needs that."""
+    weights = random_tensors(MODELS[model](), 0.05, device, dtype)
+    return [x.abs_().add_(1e-4) for x in weights] if potential.domain[0] == 0 else weights
 
 
 class PerTensorLoop:
     """Textbook SMD in eager operations, a tensor at a time, as published code does it.
 
-    Published code has neither momentum nor tables. Here it gets SGD's momentum, so that every
-    contender does the same work, and a table's own eager maps.
+    Published code has only ℓp, and no momentum. Here it gets SGD's momentum, so that every
+    contender does the same work, and any other potential's own eager maps.
     """
 
     def __init__(self, params: Sequence[Tensor], lr: float, momentum: float, potential: Potential) -> None:

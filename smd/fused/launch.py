@@ -4,8 +4,8 @@ A kernel works on blocks of `Kernel.block` elements, and is given:
 
     owners      int32, for each block the number of its tensor
     spans       int64, for each tensor its first block, its length, and the addresses of its
-                weight and state tensors
-    grads       int64, for each tensor the address of its gradient
+                weight, its state tensors and the kernel's `held` tensors
+    grads       int64, for each tensor the address of its gradient, or 0 to leave it out
     scalings    for each tensor its `Scaling`
 
 Gradients have their own table because `zero_grad` frees them, and they come back elsewhere.
@@ -13,19 +13,24 @@ Gradients have their own table because `zero_grad` frees them, and they come bac
 
 import importlib
 import importlib.util
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from smd.batch import Batch, Live
+from smd.batch import Batch
 from smd.fused.trace import Unfusable
-from smd.layout import in_memory_order, laid_out_alike
+from smd.layout import in_memory_order, laid_out_as, layout_check
 from smd.rule import Coefficients, Rule, state_dtype
+from smd.shards import local
+from smd.watch import Live, picker
 
 BACKENDS = {"cpu": "numba", "cuda": "triton"}
+_INLINE_BYTES = 2**15  # CUDA puts a copy this small into its queue of commands, which is faster than pinning
 
 
 class Tables(NamedTuple):
@@ -42,6 +47,7 @@ class Kernel(Protocol):
 
     block: int
     device: torch.device
+    held: list[Tensor]  # the potential's numbers for each coordinate
 
     def bind(self, tables: Tables) -> Callable[[Coefficients], None]:
         """Return a function that takes one step on whatever the tables point to at the time."""
@@ -58,59 +64,85 @@ def build(rule: Rule, device: torch.device) -> Kernel:
     return kernel
 
 
-def fits(param: Tensor, grad: Tensor) -> bool:
-    """Return whether a kernel can treat a parameter and its gradient as two flat arrays."""
-    return (
-        {type(param), type(grad)} <= {Tensor, torch.nn.Parameter}
-        and grad.dtype == param.dtype
-        and laid_out_alike(param, grad)
-        and in_memory_order(param).is_contiguous()
-    )
+def fits(weight: Tensor) -> bool:
+    """Return whether a kernel can treat a tensor as a flat array."""
+    return type(weight) in (Tensor, torch.nn.Parameter) and in_memory_order(weight).is_contiguous()
+
+
+def capturing() -> bool:
+    """Return whether work for the GPU is being recorded into a CUDA graph."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 class FusedBatch(Batch):
     """A batch that one launch of a kernel updates."""
 
-    def __init__(self, rule: Rule, fresh: bool, kernel: Kernel) -> None:
-        super().__init__(rule, fresh)
+    def __init__(self, rule: Rule, kernel: Kernel, fresh: bool) -> None:
+        super().__init__(rule, kernel.device, fresh)
         self._kernel = kernel
+        self._kept: list[Tensor] = []  # memory that only the tables point to
 
     def prepare(self, live: Live) -> None:
         super().prepare(live)
         spans, blocks, first = [], [], 0
         for member in self.members:
-            param, state = live.params[member], live.states[member]
-            addresses = [state[key].data_ptr() for key in self.rule.state_keys]
-            spans.append([first, param.numel(), param.data_ptr(), *addresses])
-            blocks.append(-(-param.numel() // self._kernel.block))
+            weight, state = live.weights[member], live.state[live.params[member]]
+            held = [laid_out_as(weight, tensor, tensor.dtype) for tensor in self._kernel.held]
+            self._kept += held
+            tensors = [weight, *(local(state[key]) for key in self.rule.state_keys), *held]
+            spans.append([first, weight.numel(), *map(Tensor.data_ptr, tensors)])
+            blocks.append(-(-weight.numel() // self._kernel.block))
             first += blocks[-1]
-        host = Tables(
+        self._host = Tables(
             owners=torch.from_numpy(np.repeat(np.arange(len(blocks), dtype=np.int32), blocks)),
             spans=torch.from_numpy(np.array(spans, dtype=np.int64)),
             grads=torch.from_numpy(np.zeros(len(spans), dtype=np.int64)),
             scalings=torch.from_numpy(np.array(self.scalings)).to(state_dtype(self.rule.dtype)),
         )
-        # Tensors made in inference mode could not be rewritten by a later step outside it.
-        with torch.inference_mode(False):
-            device = self._kernel.device
-            self._tables = Tables(*(_send(table, torch.empty_like(table, device=device)) for table in host))
+        self._tables = Tables(*(torch.empty_like(table, device=self.device) for table in self._host))
+        for host, table in zip(self._host, self._tables, strict=True):
+            self._send(host, table)
         self._launch = self._kernel.bind(self._tables)
+        self._pick: Callable[[Sequence[Any]], Sequence[Any]] = picker(self.members)
+        self._write_grads = partial(
+            struct.Struct(f"{len(spans)}q").pack_into, self._host.grads.numpy().data, 0
+        )
         self._grad_addresses: list[int] = []
+        self._grads_fit: Callable[..., bool] = lambda *_: False
 
     def step(self, live: Live, numbers: Coefficients) -> None:
-        params, grads = live.params, live.grads
-        if len(self.members) < len(params):
-            params, grads = [params[i] for i in self.members], [grads[i] for i in self.members]
-        addresses = list(map(Tensor.data_ptr, grads))
+        grads = self._pick(live.grads)
+        if self._grads_fit(*grads):
+            addresses = list(map(Tensor.data_ptr, grads))
+        else:
+            grads = self._conform(self._pick(live.weights), grads)
+            addresses = [0 if grad is None else grad.data_ptr() for grad in grads]
         if addresses != self._grad_addresses:
-            if set(map(Tensor.get_device, grads)) != {params[0].get_device()}:
-                raise RuntimeError(f"A gradient is not on its parameter's device, {params[0].device}.")
-            _send(torch.from_numpy(np.array(addresses, dtype=np.int64)), self._tables.grads)
+            self._write_grads(*addresses)
+            self._send(self._host.grads, self._tables.grads)
             self._grad_addresses = addresses
         self._launch(numbers)
-        torch.autograd.graph.increment_version(params)
 
+    def _conform(self, weights: Sequence[Tensor], grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+        """Return the gradients, with copies in place of those that are not laid out as their weights are."""
 
-def _send(host: Tensor, target: Tensor) -> Tensor:
-    # From pinned memory the copy is queued without waiting, and torch keeps that memory until it has run.
-    return target.copy_(host.pin_memory() if target.is_cuda else host, non_blocking=True)
+        def complete(grads: Sequence[Tensor | None]) -> list[Tensor]:
+            return [x.detach() if grad is None else grad for x, grad in zip(weights, grads, strict=True)]
+
+        if not self._grads_fit(*complete(grads)):
+            grads = [
+                None if grad is None else laid_out_as(weight, grad, self.rule.grad_dtype)
+                for weight, grad in zip(weights, grads, strict=True)
+            ]
+            # A missing gradient's stand-in has the weight's dtype, which must not come to pass as right.
+            if self.rule.grad_dtype == self.rule.dtype or all(grad is not None for grad in grads):
+                self._grads_fit = layout_check(complete(grads))
+        return grads
+
+    def _send(self, host: Tensor, table: Tensor) -> None:
+        """Copy a table without waiting for the GPU."""
+        if table.is_cuda and (host.nbytes > _INLINE_BYTES or capturing()):
+            host = host.pin_memory()  # torch keeps this until the copy has run
+            if capturing():
+                self._kept.append(host)  # a graph copies it again at every replay
+        table.copy_(host, non_blocking=True)

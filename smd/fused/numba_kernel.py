@@ -35,6 +35,8 @@ OPTIONS = dict(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=Tru
 def serial(first, last, owners, spans, grads, scalings, {arguments}):
     for block in range(first, last):
         owner = read(owners, block, "int32")
+        if read(grads, owner, "int64") == 0:
+            continue
         span = owner * {span_width}
         start = (block - read(spans, span, "int64")) * {block}
         stop = min(start + {block}, read(spans, span + 1, "int64"))
@@ -63,7 +65,7 @@ class CompiledRule:
         tracer = Tracer(rule)
         self._module = load(_module(tracer))
         self._lookups = [table.contiguous() for table in tracer.tables]
-        self.device = device
+        self.device, self.held = device, tracer.held
 
     def bind(self, tables: Tables) -> Callable[[Coefficients], None]:
         blocks = len(tables.owners)
@@ -79,7 +81,7 @@ class CompiledRule:
         return launch
 
 
-def _run_threaded(function: Callable[..., None], threads: int, *arguments: float) -> None:
+def _run_threaded(function: Callable[..., None], threads: int, *arguments: object) -> None:
     with _pool_lock:
         torch_threads, numba_threads = torch.get_num_threads(), numba.get_num_threads()
         # Starting Numba's pool, as the line above may have, overwrites the OpenMP setting that torch uses.
@@ -112,12 +114,11 @@ def _module(tracer: Tracer) -> str:
 
 def _body(tracer: Tracer) -> list[str]:
     rule = tracer.rule
-    places = {name: f"{name}_at + i * {dtype.itemsize}, left" for name, dtype in tracer.dtypes.items()}
 
     def compute(*results: Value) -> list[str]:
         return [f"{value.name} = {_expression(tracer, value)}" for value in needed_for(*results)]
 
-    lines = [f'{name} = load({places[name]}, "{dtype_name(dtype)}")' for name, dtype in tracer.dtypes.items()]
+    lines = []
     if rule.stored:
         # Edits from outside are rare, so duals are taken from the weights only where there is one.
         check = tracer.trace(lambda tensors, scaling, _: {"": rule.is_current(tensors, scaling)})[""]
@@ -125,7 +126,9 @@ def _body(tracer: Tracer) -> list[str]:
         lines += [*compute(check), f"if not everywhere({check.name}):"]
         lines += [f"    {line}" for line in [*compute(dual), f"dual = {dual.name}"]]
     results = tracer.trace(rule.advance if rule.stored else rule.step)
+    places = {name: f"{name}_at + i * {dtype.itemsize}, left" for name, dtype in tracer.dtypes.items()}
     return [
+        *(f'{name} = load({places[name]}, "{dtype_name(dtype)}")' for name, dtype in tracer.dtypes.items()),
         *lines,
         *compute(*results.values()),
         *(f"store({places[key]}, {v.name})" for key, v in results.items()),

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from smd.fused.lowering import LOWERINGS
 from smd.rule import Coefficients, Rule, Scaling, state_dtype
@@ -73,13 +74,15 @@ class Tracer:
 
     rule: Rule
     tables: list[Tensor] = field(default_factory=list)
+    held: list[Tensor] = field(default_factory=list)  # the potential's numbers for each coordinate
     count: int = 0
 
     @property
     def dtypes(self) -> dict[str, torch.dtype]:
         """The kernel's tensors, in the order of their addresses."""
         state = dict.fromkeys(self.rule.state_keys, state_dtype(self.rule.dtype))
-        return {"grad": self.rule.dtype, "weight": self.rule.dtype, **state}
+        held = {f"held{number}": tensor.dtype for number, tensor in enumerate(self.held)}
+        return {"grad": self.rule.grad_dtype, "weight": self.rule.dtype, **state, **held}
 
     def trace(self, function: Function) -> dict[str, Value]:
         """Return the program for each result of a function with the arguments of `Rule.step`."""
@@ -88,11 +91,9 @@ class Tracer:
             tensors = {name: recorder.input("tensor", name, dtype) for name, dtype in self.dtypes.items()}
             scaling: Any = [recorder.input("scalar", name, wide) for name in SCALING_NAMES]
             numbers: Any = [recorder.input("scalar", name, wide) for name in Coefficients._fields]
-            arguments = (tensors, Scaling(*scaling), Coefficients(*numbers))
             try:
-                function(*arguments)  # lets a potential make its tables before the recording
                 with recorder:
-                    results = function(*arguments)
+                    results = function(tensors, Scaling(*scaling), Coefficients(*numbers))
             except Exception as error:
                 # If the potential itself is at fault, the reference path raises this again.
                 raise Unfusable(str(error)) from error
@@ -111,20 +112,34 @@ class _Recorder(TorchDispatchMode):
         return example
 
     def operand(self, item: Any, dtype: torch.dtype) -> Value:
-        if not isinstance(item, Tensor):
-            return self._value("constant", dtype, (), item)
         if id(item) not in self._values:
-            raise Unfusable("it reads a tensor that is not computed from the weight")
+            if isinstance(item, Tensor) and item.numel() != 1:
+                raise Unfusable("it reads a tensor that it holds in a way that is not elementwise")
+            number = item.item() if isinstance(item, Tensor) else item
+            if dtype == torch.bool:
+                return self._value("ne", dtype, tuple(self.operand(x, torch.int32) for x in (int(number), 0)))
+            return self._value("constant", dtype, (), number)
         value = self._values[id(item)][1]
         return value if value.dtype == dtype else self._value("cast", dtype, (value,))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         op, kwargs = func.overloadpacket.__name__, kwargs or {}
+        tensors = [item for item in tree_leaves((args, kwargs)) if isinstance(item, Tensor)]
+        if any(tensor.requires_grad for tensor in tensors):
+            raise Unfusable("it holds a tensor that is being trained")
+        if not any(id(tensor) in self._values for tensor in tensors):
+            return func(*args, **kwargs)  # it does not depend on the step, so once is enough
+        if op in ("alias", "detach"):
+            return args[0]
+        if op.endswith("_") and not op.endswith("__"):
+            return self._in_place(op[:-1], args, kwargs)
+        if torch.Tag.pointwise in func.tags or op in LOWERINGS:
+            args = tuple(map(self._stand_in, args))
         with self:
             # Some operations are defined by others, and torch's own definition then serves.
             rewritten = LOWERINGS.get(op, func.decompose)(*args, **kwargs)
         if rewritten is not NotImplemented:
-            return rewritten
+            return self._copy(rewritten) if op in LOWERINGS else rewritten
         result = func(*args, **kwargs)
         if op == "unbind" and args[1:] == (-1,) and (row := self.operand(args[0], args[0].dtype)).op == "row":
             for number, column in enumerate(result):
@@ -137,17 +152,49 @@ class _Recorder(TorchDispatchMode):
             raise Unfusable(f"it calls {op}, which is not an elementwise operation on the weight")
         return result
 
+    def _in_place(self, op: str, args: Any, kwargs: Any) -> Any:
+        target = args[0]
+        if id(target) not in self._values:
+            raise Unfusable(f"it calls {op}_ on a tensor that it holds")
+        with self:
+            result = getattr(torch.ops.aten, op)(*args, **kwargs)
+        self._values[id(target)] = (target, self.operand(result, target.dtype))
+        return target
+
+    def _copy(self, tensor: Tensor) -> Tensor:
+        """Give a rewrite's result a tensor of its own, as it may be an argument and be changed in place."""
+        twin = tensor.clone()
+        self._values[id(twin)] = (twin, self.operand(tensor, tensor.dtype))
+        return twin
+
+    def _stand_in(self, item: Any) -> Any:
+        """Turn a tensor that the potential holds into a constant, or into one more input."""
+        if not isinstance(item, Tensor) or id(item) in self._values:
+            return item
+        if item.numel() == 1:
+            return item.cpu().reshape(())
+        wide, held = state_dtype(self._tracer.rule.dtype), self._tracer.held
+        stream = item.to(item.dtype if item.dtype in (torch.int32, torch.int64) else wide)
+        same = (x.dtype == stream.dtype and x.device == stream.device and x.equal(stream) for x in held)
+        number = next((number for number, found in enumerate(same) if found), len(held))
+        held[number : number + 1] = [stream]
+        example = self.input("tensor", f"held{number}", stream.dtype)
+        with self:
+            return example != 0 if item.dtype == torch.bool else example
+
     def _elementwise(
         self, op: str, args: Any, kwargs: Any, dtype: torch.dtype
     ) -> tuple[str, tuple[Value, ...], Any]:
         if op in _CONSTANTS:
             return "constant", (), _CONSTANTS[op]
-        if op in ("scalar_tensor", "full_like"):
+        if op == "full_like":
             return "constant", (), args[-1]
         if op == "_to_copy" or (op == "view" and isinstance(args[1], torch.dtype)):
             return "view" if op == "view" else "cast", (self.operand(args[0], args[0].dtype),), None
         if op == "where":
             return op, (self.operand(args[0], torch.bool), *(self.operand(x, dtype) for x in args[1:])), None
+        if dtype == torch.bool:
+            op = {"mul": "bitwise_and", "add": "bitwise_or"}.get(op, op)
         common = torch.result_type(*args) if op in COMPARISONS else dtype
         if (op in INFIX or (op in ("abs", "sqrt") and dtype.is_floating_point)) and not kwargs:
             return op, tuple(self.operand(x, common) for x in args), None

@@ -2,7 +2,7 @@ import pytest
 from hydra import compose, initialize_config_module
 from hydra.utils import instantiate
 
-from smd.potentials import Lp
+from smd.potentials import ElasticNet, Hypentropy, Lp
 from smd.theory import Problem, Rademacher, SparseGaussian, optimal_potential
 
 
@@ -14,6 +14,11 @@ def composed(name, override):
 @pytest.mark.parametrize("p", [1.1, 1.5, 2, 3, 10])
 def test_lp_presets(p):
     assert instantiate(composed("train", f"potential=l{p}").potential) == Lp(p)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("elastic_net", ElasticNet), ("hypentropy", Hypentropy)])
+def test_presets_with_a_parameter(name, kind):
+    assert type(instantiate(composed("train", f"potential={name}").potential)) is kind
 
 
 @pytest.mark.parametrize(

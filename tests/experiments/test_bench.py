@@ -6,12 +6,13 @@ from torch.testing import assert_close
 
 from smd import SMD
 from smd.experiments.bench.measure import PeakMemory
+from smd.experiments.bench.results import Case
 from smd.experiments.bench.workloads import MODELS, PerTensorLoop
-from smd.potentials import Lp
+from smd.potentials import Hypentropy, Lp
 from tests.cases import OPTIMAL, descend
 
 
-@pytest.mark.parametrize("potential", [Lp(1.1), Lp(10), OPTIMAL], ids=repr)
+@pytest.mark.parametrize("potential", [Lp(1.1), Lp(10), OPTIMAL, Hypentropy()], ids=repr)
 def test_the_loop_takes_the_same_steps_as_smd(potential):
     one, other = ([torch.linspace(-2, 2, 50, dtype=torch.float64)] for _ in range(2))
     descend(PerTensorLoop(one, 0.1, 0.9, potential), one, 3)
@@ -27,6 +28,12 @@ def test_the_shapes_have_the_published_sizes(model, weights):
     assert sum(map(math.prod, MODELS[model]())) == weights
 
 
+def test_a_16_bit_step_is_compared_by_the_bytes_that_it_moves():
+    seconds, state = {"smd": 3.0, "sgd": 1.0, "loop": 9.0}, {"smd": 8, "sgd": 2, "loop": 2}
+    case = Case("mlp", 1, "bfloat16", "l3", 0.9, True, seconds, seconds, state, state)
+    assert float(case.time_row()[-1]) == pytest.approx((3 / 22) / (1 / 10), abs=0.005)
+
+
 def test_the_memory_meter_counts_what_is_alive_at_once():
     x = torch.ones(1000)
     with PeakMemory() as meter:
@@ -37,10 +44,11 @@ def test_the_memory_meter_counts_what_is_alive_at_once():
 
 
 def test_the_command_reports_time_and_memory(run, capsys):
-    output = run("bench", "models=mlp", "potentials=[3,optimal]", "rounds=1", "first_step=false")
+    output = run("bench", "models=mlp", "potentials=[3,entropy]", "rounds=1", "first_step=false")
     cases = output.results["cases"]
     assert output.results["status"] == "finished"
-    assert [case["state_bytes_per_weight"]["smd"] for case in cases] == [0, 4, 4, 8]
+    assert [case["state_bytes_per_weight"]["smd"] for case in cases] == [0, 4, 4, 8, 4, 4, 8, 8]
+    assert [case["dtype"] for case in cases] == 4 * ["float32"] + 4 * ["bfloat16"]
     for case in cases:
         assert case["temporary_bytes_per_weight"]["smd"] < 0.01 < case["temporary_bytes_per_weight"]["loop"]
         assert case["seconds"].keys() == case["seconds_reallocated"].keys() == {"smd", "sgd", "loop"}

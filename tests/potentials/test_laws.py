@@ -6,18 +6,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from smd.potentials import Lp
-from tests.cases import CROWDED, OPTIMAL, SKEWED, Exponential, ValueOnly
+from smd.potentials import ElasticNet, Hypentropy, Lp, Weighted, check_potential
+from tests.cases import CROWDED, OPTIMAL, SKEWED, Exponential, ValueOnly, name_of
 
 STRICT = [*map(Lp, (1.05, 1.1, 1.5, 2, 3, 10)), SKEWED, CROWDED, OPTIMAL, ValueOnly(), Exponential()]
+STRICT += [Hypentropy(0.1), Hypentropy(3), Weighted(Lp(3), 2.5)]
+KINKED = [ElasticNet(0.5)]
 W = torch.linspace(-3.1, 3.3, 200, dtype=torch.float64)
 
 
-def name(potential):
-    return repr(potential).split(" object")[0]
-
-
-@pytest.fixture(params=STRICT, ids=name)
+@pytest.fixture(params=STRICT + KINKED, ids=name_of)
 def potential(request):
     return request.param
 
@@ -43,12 +41,13 @@ def test_inverse_undoes_mirror(potential):
 
 
 @pytest.mark.parametrize("t", [1e-3, 0.7, 4.0, torch.linspace(0.1, 2, 200, dtype=torch.float64)])
+@pytest.mark.parametrize("potential", STRICT, ids=name_of)
 def test_prox_meets_its_optimality_condition(potential, t):
     w = potential.prox(W, t)
     assert_close(w + t * potential.mirror(w), W, rtol=1e-10, atol=1e-12)
 
 
-@pytest.mark.parametrize("potential", [*STRICT, Lp(1), Lp(math.inf)], ids=name)
+@pytest.mark.parametrize("potential", [*STRICT, *KINKED, Lp(1), Lp(math.inf)], ids=name_of)
 def test_prox_beats_every_point_of_a_grid(potential):
     def cost(w):
         return potential.value(w) + (w - W) ** 2 / (2 * 0.7)
@@ -80,6 +79,16 @@ def test_nan_stays_nan(potential):
         potential.prox(nan, 1.0),
     ):
         assert result.isnan().all()
+
+
+def test_the_checker_finds_nothing(potential):
+    check_potential(potential)
+
+
+def test_the_divergence_is_the_area_between_the_mirror_map_and_its_start(potential):
+    path = torch.linspace(-0.7, 1.3, 400_001, dtype=torch.float64)
+    area = torch.trapezoid(potential.mirror(path) - potential.mirror(path[:1]), path)
+    assert_close(potential.divergence(path[-1], path[0]), area, rtol=1e-5, atol=0)
 
 
 def test_maps_work_in_inference_mode(potential):

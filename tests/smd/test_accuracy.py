@@ -5,8 +5,9 @@ import math
 import pytest
 import torch
 
-from smd.potentials import Lp
-from tests.cases import OPTIMAL, SKEWED, descend, distance
+from smd import SMD
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
+from tests.cases import EVERY_KIND, OPTIMAL, descend, distance, inside, name_of
 
 STEPS = 200
 
@@ -47,14 +48,69 @@ def test_float32_follows_float64(backend, p, scale, size, lr, momentum, decay):
         assert distance((dual(param) - dual(start))[small], (z - dual(start))[small]) < 1e-3
 
 
+@pytest.mark.parametrize(
+    ("p", "dtype", "tolerance"),
+    [
+        (1.01, torch.float32, 1e-4),
+        (20, torch.float32, 1e-4),
+        (1.01, torch.float64, 1e-12),
+        (50, torch.float64, 1e-12),
+    ],
+    ids=str,
+)
+def test_the_ends_of_the_range_of_p(backend, p, dtype, tolerance):
+    start = 0.02 * torch.randn(2000).to(dtype)
+    rms = start.double().square().mean().sqrt()
+    param = backend.param(start)
+    optimizer = backend.optimizer([param], lr=0.125, potential=Lp(p))
+    z = rms / (p - 1) * signed_power(start.double() / rms, p - 1)
+    for grad in 0.01 * torch.randn(20, 2000).to(dtype):
+        param.grad = grad.to(backend.device)
+        optimizer.step()
+        z = z - 0.125 * grad.double()
+    if backend.device == "cuda":  # its scale is summed in the weights' precision
+        assert optimizer.state[param]["scale"] == pytest.approx(rms.item(), rel=tolerance / 100)
+    assert distance(param, rms * signed_power(z * (p - 1) / rms, 1 / (p - 1))) < tolerance
+
+
+CLOSED_FORMS = {  # the mirror map, its inverse, and its slope at 1
+    ElasticNet(0.5): (lambda w: w + w.sign() / 2, lambda z: torch.nn.functional.softshrink(z, 0.5), 1),
+    Hypentropy(0.01): (lambda w: (100 * w).asinh(), lambda z: z.sinh() / 100, 1.0001**-0.5),
+    Hypentropy(2): (lambda w: (w / 2).asinh(), lambda z: 2 * z.sinh(), 5**-0.5),
+    Entropy(): (torch.log, torch.exp, 1),
+}
+
+
+@pytest.mark.parametrize("potential", CLOSED_FORMS, ids=repr)
+@pytest.mark.parametrize(
+    ("lr", "momentum", "decay"), [(0.05, 0.9, 0.01), (1e-3, 0, 0)], ids=["recipe", "small"]
+)
+def test_the_other_potentials_follow_float64(backend, potential, lr, momentum, decay):
+    mirror, inverse, slope = CLOSED_FORMS[potential]
+    start, s = inside(potential, 0.05 * torch.randn(1000)), 0.05
+    param, z, buffer = backend.param(start), s / slope * mirror(start.double() / s), 0
+    optimizer = backend.optimizer(
+        [param], lr=lr, momentum=momentum, weight_decay=decay, potential=potential, scale=s
+    )
+    for grad in 0.003 * torch.randn(STEPS, 1000):
+        param.grad = grad.to(backend.device)
+        optimizer.step()
+        buffer = momentum * buffer + grad.double() + decay * z
+        z = z - lr * buffer
+    expected = s * inverse(z * slope / s)
+    assert distance(param, expected) < 1e-5
+    assert distance(param.cpu() - start, expected - start) < 1e-3
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize("potential", [Lp(1.05), Lp(20), SKEWED], ids=repr)
+@pytest.mark.parametrize("potential", EVERY_KIND, ids=name_of)
 def test_a_zero_update_keeps_every_bit(backend, potential, dtype):
-    start = (torch.randn(300) * torch.logspace(-6, 0, 300)).to(dtype)
+    start = inside(potential, (torch.randn(300).sign() * torch.logspace(-6, 0, 300)).to(dtype))
+    start[0] = 1 if potential == Entropy() else -0.0
     param = backend.param(start)
     descend(backend.optimizer([param], lr=0.1, potential=potential), [param], 2, size=0)
     descend(backend.optimizer([param], lr=0.0, potential=potential), [param], 2)
-    assert torch.equal(param.detach().cpu(), start)
+    assert torch.equal(param.detach().cpu().view(torch.uint8), start.view(torch.uint8))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -66,6 +122,24 @@ def test_updates_too_small_for_a_16_bit_weight_add_up(backend, dtype):
         optimizer.step()
     assert optimizer.state[param]["dual"].tolist() == [1 - STEPS / 2**12] * 3
     assert param.tolist() == pytest.approx([math.sqrt(1 - STEPS / 2**12)] * 3, abs=torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("potential", EVERY_KIND, ids=name_of)
+def test_16_bit_weights_follow_float64_through_tiny_updates_and_a_resume(native, potential, dtype):
+    start = (1 + 0.1 * torch.rand(50)).to(dtype)
+    param, exact = native.param(start), start.double()
+    options = {"lr": torch.finfo(dtype).eps / 32, "momentum": 0.5, "potential": potential, "scale": 1.0}
+    param.grad, exact.grad = -torch.ones_like(param), -torch.ones_like(exact)
+    optimizer, reference = native.optimizer([param], **options), SMD([exact], fused=False, **options)
+    for step in range(400):
+        optimizer.step()
+        reference.step()
+        if step % 100 == 50:
+            optimizer.load_state_dict(optimizer.state_dict())
+    assert {value.dtype for value in optimizer.state[param].values()} == {torch.float32}
+    assert (param.cpu() != start).all()
+    assert ((param.cpu() - exact).abs() < 0.6 * torch.finfo(dtype).eps).all()
 
 
 def test_a_weight_that_underflows_leaves_zero_once_its_dual_has_grown(backend):
@@ -80,11 +154,11 @@ def test_a_weight_that_underflows_leaves_zero_once_its_dual_has_grown(backend):
     assert param.item() == pytest.approx(1, rel=1e-4)
 
 
-@pytest.mark.parametrize("potential", [Lp(1.05), Lp(1.37), Lp(3), Lp(10), OPTIMAL], ids=repr)
+@pytest.mark.parametrize("potential", [*EVERY_KIND, Lp(1.37), Lp(10), OPTIMAL], ids=name_of)
 def test_a_gradient_that_is_not_finite_shows_in_its_own_weight(backend, potential):
-    param = backend.param(torch.tensor([0.5, -1, 2, 0.1]))
+    param = backend.param(inside(potential, torch.tensor([0.5, -1, 2, 0.1])))
     param.grad = param.new_tensor([math.nan, math.inf, -math.inf, 1])
     backend.optimizer([param], potential=potential).step()
     assert param[0].isnan()
-    assert param[1:3].tolist() == [-math.inf, math.inf]
+    assert param[1:3].tolist() == list(potential.domain)
     assert param[3].isfinite()

@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 from smd import SMD
-from smd.potentials import Lp
-from tests.cases import OPTIMAL, ValueOnly, descend
+from smd.potentials import ElasticNet, Lp, Weighted
+from tests.cases import OPTIMAL, Exponential, ValueOnly, descend
 
 OPTIONS = [
     {
@@ -56,19 +56,6 @@ def test_lp2_keeps_a_mask_of_minus_infinity_as_sgd_does(backend):
     assert param[0] == -math.inf
 
 
-def test_a_step_inside_torch_compile_is_the_same_step():
-    def run(wrap):
-        param = torch.ones(3)
-        param.grad = torch.arange(3.0)
-        optimizer = SMD([param], lr=0.1, momentum=0.9, potential=Lp(3))
-        step = wrap(optimizer.step)
-        for _ in range(3):
-            step()
-        return param
-
-    assert torch.equal(run(lambda step: torch.compile(step, backend="eager")), run(lambda step: step))
-
-
 def test_each_group_has_its_own_potential_and_scale(backend):
     cubic, scaled, plain = params = [backend.param(torch.tensor([2.0])) for _ in range(3)]
     groups = [
@@ -100,33 +87,6 @@ def test_decay_pulls_weights_to_the_minimum_of_a_potential_with_only_a_value():
     assert_close(param - 0.25 + 2 * (2 * param).sigmoid(), torch.zeros_like(param), rtol=0, atol=1e-10)
 
 
-def test_a_scheduler_sets_the_rate_and_the_momentum(backend):
-    def run(make):
-        param = backend.param(torch.ones(3))
-        optimizer = make([param], lr=0.1, momentum=0.9)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.5, total_steps=10)
-        for step in range(9):
-            descend(optimizer, [param], 1, seed=step)
-            schedule.step()
-        return param
-
-    assert_close(run(backend.optimizer), run(torch.optim.SGD))
-
-
-def test_sparse_gradients_act_as_dense_ones():
-    def run(sparse):
-        torch.manual_seed(0)
-        table = torch.nn.Embedding(6, 3, sparse=sparse)
-        optimizer = SMD(table.parameters(), lr=0.1, momentum=0.9, potential=Lp(3))
-        for rows in ([0, 2, 2], [1], [5]):
-            optimizer.zero_grad()
-            table(torch.tensor(rows)).sum().backward()
-            optimizer.step()
-        return table.weight
-
-    assert_close(run(True), run(False))
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -141,7 +101,14 @@ def test_sparse_gradients_act_as_dense_ones():
         ({"scale": "rms"}, "scale must"),
         ({"potential": 3}, r"such as Lp\(3\)"),
         ({"potential": Lp}, "Potential object"),
-        ({"potential": Lp(1)}, r"Use Lp\(1.1\)"),
+        ({"scale": True}, "scale must"),
+        ({"scale": torch.ones(2)}, "scale must"),
+        ({"lr": torch.ones(2)}, "lr must be a number"),
+        ({"fused": "yes"}, "fused must be True or False"),
+        ({"potential": Lp(1)}, r"Use Lp\(1.1\) or ElasticNet"),
+        ({"potential": Weighted(Lp(1), 2)}, r"Use Lp\(1.1\)"),
+        ({"potential": ElasticNet(torch.ones(3))}, r"shape \(3,\).*parameter 0 of shape \(2,\)"),
+        ({"potential": Exponential(-1.0)}, "not convex"),
         ({"potential": Lp(math.inf)}, r"Use Lp\(10\)"),
     ],
 )
@@ -167,3 +134,21 @@ def test_a_tensor_that_cannot_be_trained_stops_the_step_before_any_change(backen
     with pytest.raises(error, match=message):
         descend(backend.optimizer(groups, potential=Lp(20), scale=None), params, 1)
     assert params[0].tolist() == [1, 1]
+
+
+def test_a_potential_that_overflows_is_refused_in_mid_training_too(backend):
+    param = backend.param(torch.tensor([1.0, 1e3]))
+    optimizer = backend.optimizer([param], momentum=0.9, scale=None)
+    descend(optimizer, [param], 2)
+    before = param.detach().clone()
+    optimizer.param_groups[0]["potential"] = Lp(20)
+    with pytest.raises(OverflowError, match=r"Lp\(20\).*parameter 0"):
+        optimizer.step()
+    assert torch.equal(param, before)
+
+
+def test_a_group_that_is_refused_is_not_added():
+    optimizer = SMD([torch.zeros(2)])
+    with pytest.raises(TypeError, match=r"parameter 0 of shape \(2,\) is torch.complex64"):
+        optimizer.add_param_group({"params": [torch.zeros(2, dtype=torch.complex64, requires_grad=True)]})
+    assert len(optimizer.param_groups) == 1

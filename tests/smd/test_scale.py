@@ -29,6 +29,22 @@ def test_a_constant_tensor_takes_at_least_the_median_of_the_varied_ones():
     )
 
 
+def test_noise_that_stands_in_for_zero_counts_as_zero():
+    noise = [varied(1e-6), varied(2e-6), varied(1e-3)]
+    assert scales(*noise, varied(0.003), varied(0.25), varied(0.5)) == pytest.approx(
+        [0.25] * 3 + [0.003, 0.25, 0.5]
+    )
+
+
+def test_a_model_that_is_small_throughout_keeps_its_sizes():
+    assert scales(varied(1e-6), varied(3e-6), torch.zeros(2)) == pytest.approx([1e-6, 3e-6, 2e-6])
+
+
+def test_frozen_tensors_that_are_not_weights_are_passed_over():
+    packed, lazy = torch.arange(4, dtype=torch.uint8), torch.nn.UninitializedParameter()
+    assert scales(torch.zeros(2), varied(0.5), packed, lazy, stepped=2) == pytest.approx([0.5, 0.5])
+
+
 def test_without_varied_tensors_the_scale_is_one():
     assert scales(torch.zeros(4), torch.full([4], 0.1)) == [1, 1]
 

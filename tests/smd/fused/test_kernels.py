@@ -7,10 +7,11 @@ from torch.testing import assert_close
 from smd import SMD, fused
 from smd.batch import Batch
 from smd.experiments.bench.measure import PeakMemory
-from smd.potentials import Lp
-from tests.cases import CROWDED, OPTIMAL, SKEWED, Exponential, ValueOnly, descend, distance
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
+from tests.cases import CROWDED, OPTIMAL, SKEWED, Exponential, ValueOnly, descend, distance, inside, name_of
 
 POTENTIALS = [*map(Lp, (1.1, 1.23, 2, 3, 4.3, 10)), SKEWED, CROWDED, OPTIMAL, Exponential()]
+POTENTIALS += [ElasticNet(0.3), Hypentropy(0.1), Entropy()]
 RECIPE = {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.01, "nesterov": True}
 
 
@@ -40,9 +41,11 @@ def awkward_tensors(dtype, device):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float64, 1e-12)], ids=str)
-@pytest.mark.parametrize("potential", POTENTIALS, ids=lambda x: repr(x).split(" object")[0])
+@pytest.mark.parametrize("potential", POTENTIALS, ids=name_of)
 def test_a_kernel_matches_the_reference(kernel, launches, potential, dtype, tolerance):
     actual, expected = awkward_tensors(dtype, kernel.device), awkward_tensors(dtype, "cpu")
+    for tensor in actual + expected:
+        tensor.copy_(inside(potential, tensor))
     descend(kernel.optimizer(actual, potential=potential, **RECIPE), actual, 4)
     assert launches == [fused.FusedBatch] * 4
     descend(SMD(expected, potential=potential, fused=False, **RECIPE), expected, 4)
@@ -110,13 +113,13 @@ class Casting(Exponential):
         return w.bool() * super().mirror(w)
 
 
-class Holding(Exponential):
+class Learning(Exponential):
     def __init__(self):
-        super().__init__(torch.tensor(2.0))
+        super().__init__(torch.tensor(2.0, requires_grad=True))
 
 
 @pytest.mark.parametrize(
-    "potential", [ValueOnly(), Branching(), Casting(), Holding()], ids=lambda x: type(x).__name__
+    "potential", [ValueOnly(), Branching(), Casting(), Learning()], ids=lambda x: type(x).__name__
 )
 def test_a_potential_that_cannot_be_traced_takes_the_reference_path(launches, potential):
     params = [torch.randn(5)]
@@ -127,10 +130,12 @@ def test_a_potential_that_cannot_be_traced_takes_the_reference_path(launches, po
 
 
 @pytest.mark.parametrize(
-    ("potential", "extra"), [(Lp(1.1), 4), (Lp(1.5), 0), (Lp(10), 0), (OPTIMAL, 4)], ids=repr
+    ("potential", "extra"),
+    [(Lp(1.1), 4), (Lp(1.5), 0), (Lp(10), 0), (OPTIMAL, 4), (ElasticNet(), 4), (Hypentropy(), 0)],
+    ids=repr,
 )
 def test_memory_is_sgds_plus_the_stored_dual_from_the_first_step(potential, extra):
-    param = torch.randn(500, 64, 8, 8).contiguous(memory_format=torch.channels_last)
+    param = torch.randn(3000, 64, 8, 8).contiguous(memory_format=torch.channels_last)
     param.grad = torch.randn_like(param)
     optimizer = SMD([param], potential=potential, **RECIPE)
     with PeakMemory() as meter:

@@ -6,11 +6,26 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from smd.fused.lowering import LOWERINGS
 
 pytestmark = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 EDGES = [0.0, math.inf, math.nan, -1.0]
+
+
+class Lowering(TorchDispatchMode):
+    """Rewrites the operations that a rewrite calls in turn."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.overloadpacket.__name__ not in LOWERINGS:
+            return func(*args, **(kwargs or {}))
+        return lowered(func.overloadpacket.__name__, *args)
+
+
+def lowered(name, *args):
+    with Lowering():
+        return LOWERINGS[name](*args)
 
 
 def roundings(actual, expected):
@@ -48,3 +63,34 @@ def test_logarithms_and_exponentials(dtype):
     edges = torch.tensor([*EDGES, -math.inf], dtype=dtype)
     assert_close(LOWERINGS["log2"](edges), edges.log2(), equal_nan=True)
     assert_close(LOWERINGS["exp"](edges), edges.exp(), equal_nan=True)
+
+
+SMALL = torch.logspace(-30, 0, 20_000, dtype=torch.float64)[:-1]
+MODERATE = torch.cat([SMALL, torch.linspace(0, 8, 20_000)[1:]])
+LARGE = torch.cat([MODERATE, torch.logspace(0, 37, 5000)])
+
+
+@pytest.mark.parametrize(
+    ("name", "exact", "sizes"),
+    [
+        ("log1p", np.log1p, SMALL),
+        ("expm1", np.expm1, MODERATE),
+        ("sinh", np.sinh, MODERATE),
+        ("cosh", np.cosh, MODERATE),
+        ("tanh", np.tanh, LARGE),
+        ("asinh", np.arcsinh, LARGE),
+        ("atanh", np.arctanh, SMALL),
+        ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), MODERATE),
+    ],
+)
+def test_a_function_keeps_its_digits_near_zero_and_its_limits(dtype, name, exact, sizes):
+    x = torch.cat([sizes, -sizes]).to(dtype)
+    assert roundings(lowered(name, x), exact(wide(x))).max() < 8
+    edges = torch.tensor([*EDGES, -math.inf, 1, -2, 1000, -1000], dtype=dtype)
+    assert_close(lowered(name, edges), getattr(torch, name)(edges), equal_nan=True)
+
+
+def test_a_power_with_an_exponent_for_each_element(dtype):
+    bases = torch.tensor([*EDGES[:3], -2.5, -0.3, 0.01, 1, 7], dtype=dtype)
+    x, exponent = torch.cartesian_prod(bases, torch.tensor([-3, -0.5, 0, 0.3, 1, 2, 3, 4.5], dtype=dtype)).T
+    assert_close(lowered("pow", x, exponent), x**exponent, equal_nan=True)

@@ -7,8 +7,8 @@ import torch
 
 from smd import SMD
 from smd.fused import launch, source
-from smd.potentials import Lp
-from tests.cases import CROWDED, OPTIMAL, Exponential, descend
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
+from tests.cases import CROWDED, OPTIMAL, descend
 
 triton = pytest.importorskip("triton")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -35,9 +35,12 @@ def compiled(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize("potential", [Lp(1.1), Lp(3), Lp(10), OPTIMAL, CROWDED, Exponential()])
+@pytest.mark.parametrize(
+    "potential",
+    [Lp(1.1), Lp(3), Lp(10), OPTIMAL, CROWDED, ElasticNet(), Hypentropy(torch.ones(5000)), Entropy()],
+)
 def test_the_kernel_compiles_once_for_sm_90_and_moves_16_bytes_at_a_time(compiled, potential, dtype):
-    params = [torch.randn(5000).to(dtype)]
+    params = [torch.rand(5000).add(1).to(dtype)]
     optimizer = SMD(params, momentum=0.9, potential=potential, fused=True)
     for lr in (0.1, 1, 0):
         optimizer.param_groups[0]["lr"] = lr
@@ -81,4 +84,5 @@ def test_steps_queued_behind_a_busy_gpu_each_see_their_own_gradients():
         torch.cuda._sleep(10_000_000)
         param.grad = grad
         optimizer.step()
+    assert not torch.cuda.current_stream().query()
     assert (param == -sum(range(20))).all()

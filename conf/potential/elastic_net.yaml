@@ -1,0 +1,2 @@
+_target_: smd.potentials.ElasticNet
+l1: 0.5

@@ -1,0 +1,2 @@
+_target_: smd.potentials.Hypentropy
+beta: 0.5

@@ -1,0 +1,66 @@
+"""Potentials whose parameters vary by coordinate: they hold tensors that broadcast against the weights."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from smd.potentials.base import Potential
+
+_PROBE_ELEMENTS = 2**22
+
+
+def as_parameter(name: str, given: ArrayLike | Tensor, zero_allowed: bool = False) -> float | Tensor:
+    """Return a positive parameter as a float, or as a tensor of its own with an entry for each coordinate."""
+    if not isinstance(given, Tensor) and np.asarray(given).dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be a number, or a tensor with one for each coordinate, got {given!r}.")
+    tensor = given.detach().clone() if isinstance(given, Tensor) else torch.from_numpy(np.array(given))
+    if not (valid := tensor.isfinite() & (tensor >= 0 if zero_allowed else tensor > 0)).all():
+        kind = "not negative" if zero_allowed else "positive"
+        raise ValueError(f"{name} must be finite and {kind}, got {tensor[~valid][0].item():g}.")
+    return tensor if tensor.ndim else float(tensor)
+
+
+def matched(parameter: float | Tensor, w: Tensor) -> float | Tensor:
+    """Return a parameter on the device and in the precision of the weights."""
+    return parameter.to(w.device, torch.result_type(w, 1.0)) if isinstance(parameter, Tensor) else parameter
+
+
+def describe(parameter: float | Tensor) -> str:
+    """Return a parameter as it appears in a `repr`."""
+    return (
+        f"tensor of shape {tuple(parameter.shape)}" if isinstance(parameter, Tensor) else f"{parameter:.15g}"
+    )
+
+
+def attributes(potential: object) -> list[Any]:
+    """Return a potential's attributes, and those of the potentials among them."""
+    found = list(getattr(potential, "__dict__", {}).values())
+    return found + [inner for value in found if hasattr(value, "mirror") for inner in attributes(value)]
+
+
+def at_one(potential: "Potential") -> Tensor:
+    """Return ψ(1), which has the shape and the device of the potential's parameters."""
+    held = [value.device for value in attributes(potential) if isinstance(value, Tensor)]
+    one = torch.ones((), dtype=torch.float64, device=held[0] if held else "cpu")
+    try:
+        return potential.value(one).detach()
+    except Exception as error:
+        raise ValueError(
+            f"{type(potential).__name__}.value must work on each element of a tensor of any shape, but on a "
+            f"single number it raised {error!r}."
+        ) from error
+
+
+def probes(
+    potential: "Potential", points: Sequence[float] | Tensor, dtype: torch.dtype = torch.float64
+) -> Iterator[Tensor]:
+    """Yield the points at every coordinate, along a new first dimension, as many at once as is cheap."""
+    like = at_one(potential)
+    column = torch.as_tensor(points, dtype=dtype, device=like.device).view(-1, *[1] * like.ndim)
+    for part in column.split(max(1, _PROBE_ELEMENTS // max(1, like.numel()))):
+        yield part.expand(len(part), *like.shape).clone()

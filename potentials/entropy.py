@@ -1,0 +1,74 @@
+"""The entropy, whose updates multiply positive weights, and its extension to both signs."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from smd.potentials.base import Potential
+from smd.potentials.coordinates import as_parameter, describe, matched
+
+
+@dataclass(frozen=True)
+class Entropy(Potential):
+    """The potential ψ(w) = w·log(w) − w + 1, under which mirror descent is exponentiated gradient.
+
+    Each step multiplies a weight by a positive factor, so `SMD` refuses to start from one that is
+    not positive. The weights are not normalised to sum to 1.
+
+    Example:
+        >>> Entropy().inverse(torch.tensor([-1.0, 0.0]))
+        tensor([0.3679, 1.0000])
+    """
+
+    domain = (0.0, math.inf)
+
+    def value(self, w: Tensor) -> Tensor:
+        return torch.where(w < 0, math.inf, torch.xlogy(w, w) - w + 1)
+
+    def mirror(self, w: Tensor) -> Tensor:
+        return w.log()
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return z.exp()
+
+    def needs_dual(self, dtype: torch.dtype) -> bool:
+        return True
+
+
+@dataclass(frozen=True, repr=False)
+class Hypentropy(Potential):
+    """The potential ψ(w) = w·asinh(w/β) − √(w² + β²) + β.
+
+    Weights well below β move as in SGD. Larger ones move in proportion to their size, as under
+    `Entropy`, so a small β favours sparse weights.
+
+    Args:
+        beta: That size, or a tensor with one for each coordinate.
+
+    Example:
+        >>> Hypentropy(0.1).inverse(torch.tensor([-3.0, 0.01]))  # β·sinh(z)
+        tensor([-1.0018,  0.0010])
+    """
+
+    beta: float | Tensor = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "beta", as_parameter("Hypentropy's beta", self.beta))
+
+    def __repr__(self) -> str:
+        return f"Hypentropy({describe(self.beta)})"
+
+    def value(self, w: Tensor) -> Tensor:
+        dual = self.mirror(w)
+        return w * (dual - (dual / 2).tanh())  # the roots' difference, in a form that does not cancel
+
+    def mirror(self, w: Tensor) -> Tensor:
+        return (w / matched(self.beta, w)).asinh()
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return matched(self.beta, z) * z.sinh()
+
+    def needs_dual(self, dtype: torch.dtype) -> bool:
+        return False

@@ -1,0 +1,126 @@
+"""What each of two processes runs for test_distributed.py: `python -m tests.smd.ranks RANK FOLDER`."""
+
+import sys
+from datetime import timedelta
+from itertools import product
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch import nn
+from torch.distributed.checkpoint import state_dict as sharded
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
+
+from smd import SMD, total_potential
+from smd.potentials import ElasticNet, Lp
+
+POTENTIALS = {"recomputed": Lp(3), "stored": ElasticNet(0.2)}
+STEPS, STOP = 6, 3
+
+
+def options(potential, fused):
+    return {
+        "lr": 0.05,
+        "momentum": 0.9,
+        "weight_decay": 0.01,
+        "potential": POTENTIALS[potential],
+        "fused": fused,
+    }
+
+
+def network(zero_bias=True, seed=0):
+    """Its rows split unevenly, the last layer leaves a rank no row, and the halves differ in size."""
+    torch.manual_seed(seed)
+    model = nn.Sequential(nn.Linear(4, 7), nn.Tanh(), nn.Linear(7, 6), nn.Tanh(), nn.Linear(6, 1, bias=False))
+    model[0].weight.data[:4] *= 3
+    model[0].bias.data[:4] = 0.5  # constant on the first rank alone
+    if zero_bias:
+        nn.init.zeros_(model[2].bias)
+    return model.double()
+
+
+def train(model, optimizer, steps, rank=0, ranks=1):
+    for step in steps:
+        x = torch.randn(8, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(step))
+        x = x.chunk(ranks)[rank]
+        optimizer.zero_grad()
+        (model(x) - x[:, :1].sin()).square().mean().backward()
+        optimizer.step()
+
+
+def ddp(rank, folder, **settings):
+    model = network()
+    wrapped = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    train(wrapped, SMD(model.parameters(), **settings), range(STEPS), rank, 2)
+    return {"whole": model.state_dict()}
+
+
+def zero(rank, folder, **settings):
+    def build(seed):
+        model = network(zero_bias=False, seed=seed)
+        optimizer = ZeroRedundancyOptimizer(model.parameters(), SMD, **settings)
+        return nn.parallel.DistributedDataParallel(model), optimizer
+
+    model, optimizer = build(0)
+    train(model, optimizer, range(STOP), rank, 2)
+    optimizer.consolidate_state_dict()
+    if rank == 0:
+        torch.save([model.state_dict(), optimizer.state_dict()], folder / "zero.pt")
+    train(model, optimizer, range(STOP, STEPS), rank, 2)
+
+    twin, resumed = build(1)
+    dist.barrier()
+    for part, saved in zip((twin, resumed), torch.load(folder / "zero.pt", weights_only=True), strict=True):
+        part.load_state_dict(saved)
+    train(twin, resumed, range(STOP, STEPS), rank, 2)
+    return {"whole": model.module.state_dict(), "resumed": twin.module.state_dict()}
+
+
+def load(model, optimizer, folder):
+    saved = dict(zip(("model", "optimizer"), sharded.get_state_dict(model, optimizer), strict=True))
+    dcp.load(saved, checkpoint_id=folder)
+    sharded.set_state_dict(
+        model, optimizer, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"]
+    )
+
+
+def fsdp(rank, folder, **settings):
+    def build(seed):
+        model, mesh = network(seed=seed), init_device_mesh("cpu", (2,))
+        for module in (model[0], model):
+            fully_shard(module, mesh=mesh)
+        return model, SMD(model.parameters(), **settings)
+
+    def gathered(model):
+        return {name: tensor.full_tensor() for name, tensor in model.state_dict().items()}
+
+    model, optimizer = build(0)
+    train(model, optimizer, range(STOP), rank, 2)
+    weights, state = sharded.get_state_dict(model, optimizer)
+    dcp.save({"model": weights, "optimizer": state}, checkpoint_id=folder)
+    train(model, optimizer, range(STOP, STEPS), rank, 2)
+
+    twin, resumed = build(1)
+    load(twin, resumed, folder)
+    train(twin, resumed, range(STOP, STEPS), rank, 2)
+    return {"whole": gathered(model), "resumed": gathered(twin), "total": total_potential(model, optimizer)}
+
+
+def main(rank, folder):
+    torch.set_num_threads(1)
+    store = (folder / "store").as_uri()
+    dist.init_process_group("gloo", store, timedelta(seconds=120), world_size=2, rank=rank)
+    results = {}
+    for stack, potential, fused in product((ddp, zero, fsdp), POTENTIALS, (True, False)):
+        own = folder / f"{stack.__name__}-{potential}-{fused}"
+        own.mkdir(exist_ok=True)
+        results[own.name] = stack(rank, own, **options(potential, fused))
+    torch.save(results, folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,160 @@
+"""Checkpoints and copies."""
+
+import copy
+import io
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from smd import SMD
+from smd.potentials import ElasticNet, Lp, Weighted
+from tests.cases import EVERY_KIND, SKEWED, Exponential, Powers, descend, inside, name_of
+
+RECIPE = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
+
+
+def saved_and_loaded(optimizer):
+    file = io.BytesIO()
+    torch.save(optimizer.state_dict(), file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+VARYING = [Weighted(Lp(3), torch.linspace(1, 2, 100)), ElasticNet(torch.linspace(0, 1, 100))]
+
+
+@pytest.mark.parametrize("model_first", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("potential", EVERY_KIND + VARYING, ids=name_of)
+def test_resuming_is_bitwise_equal_to_never_stopping(backend, potential, dtype, model_first):
+    params = [backend.param(inside(potential, torch.randn(100)).to(dtype)) for _ in range(2)]
+    optimizer = backend.optimizer(params, potential=potential, dampening=0.1, **RECIPE)
+    descend(optimizer, params[:1], 3)
+
+    twins = [backend.param(torch.ones_like(param)) for param in params]
+    resumed = backend.optimizer(twins, potential=potential if type(potential) is Exponential else Lp(2))
+    loads = [
+        lambda: [twin.data.copy_(param) for twin, param in zip(twins, params, strict=True)],
+        lambda: resumed.load_state_dict(saved_and_loaded(optimizer)),
+    ]
+    for load in loads if model_first else reversed(loads):
+        load()
+
+    descend(optimizer, params, 3, seed=1)
+    descend(resumed, twins, 3, seed=1)
+    assert_close(twins, params, rtol=0, atol=0)
+
+
+def test_an_optimizer_goes_back_to_its_own_checkpoint(backend):
+    param = backend.param(torch.randn(100))
+    optimizer = backend.optimizer([param], potential=Lp(1.1), **RECIPE)
+    descend(optimizer, [param], 3)
+    weights, saved, results = param.detach().clone(), saved_and_loaded(optimizer), []
+    for _ in range(3):
+        descend(optimizer, [param], 3, seed=1)
+        results.append(param.detach().clone())
+        optimizer.load_state_dict(saved)
+        param.data.copy_(weights)
+    assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("file", "own"),
+    [("checkpoint_v1.pt", Exponential()), ("checkpoint_v1_more_kinds.pt", Powers(torch.tensor([1.5, 2, 3])))],
+)
+def test_a_version_1_checkpoint_loads(file, own):
+    saved = torch.load(Path(__file__).with_name(file), weights_only=True)
+    params = saved["weights"]
+    optimizer = SMD([{"params": [param]} for param in params], potential=own)
+    optimizer.load_state_dict(saved["optimizer"])
+    for param in params:
+        param.grad = torch.ones_like(param)
+    optimizer.step()
+    assert_close(params, saved["weights_after_a_step_on_ones"])
+
+
+def test_an_sgd_checkpoint_loads_with_its_momentum(backend):
+    param = torch.randn(5, device=backend.device)
+    sgd = torch.optim.SGD([param], dampening=0.5, **RECIPE)
+    descend(sgd, [param], 3)
+    twin = param.clone()
+    optimizer = backend.optimizer([twin])
+    optimizer.load_state_dict(sgd.state_dict())
+    descend(sgd, [param], 3)
+    descend(optimizer, [twin], 3)
+    assert_close(twin, param)
+
+
+def test_a_checkpoint_with_another_potential_of_the_users_is_refused():
+    params = [torch.randn(3)]
+    saved = saved_and_loaded(SMD(params, potential=Exponential(1.0)))
+    with pytest.raises(ValueError, match="class Exponential, but the optimizer has Lp"):
+        SMD(params).load_state_dict(saved)
+    with pytest.raises(ValueError, match="another mirror map"):
+        SMD(params, potential=Exponential(2.0)).load_state_dict(saved)
+    saved["param_groups"][0]["potential"]["version"] += 1
+    with pytest.raises(ValueError, match="Upgrade"):
+        SMD(params, potential=Exponential(1.0)).load_state_dict(saved)
+
+
+def test_a_users_potential_with_its_coordinates_in_another_order_is_refused():
+    params, p = [torch.randn(3)], torch.tensor([1.5, 2, 3])
+    saved = saved_and_loaded(SMD(params, potential=Weighted(Powers(p), 2)))
+    SMD(params, potential=Powers(p.clone())).load_state_dict(saved)
+    with pytest.raises(ValueError, match="another mirror map"):
+        SMD(params, potential=Powers(p.flip(0))).load_state_dict(saved)
+
+
+def test_a_checkpoint_of_another_model_is_refused_and_changes_nothing():
+    other = [torch.randn(4)]
+    source = SMD(other, **RECIPE)
+    descend(source, other, 1)
+    optimizer = SMD([("bias", torch.randn(3))], lr=7.0)
+    with pytest.raises(ValueError, match=r"momentum of parameter 'bias' of shape \(3,\) has shape \(4,\)"):
+        optimizer.load_state_dict(source.state_dict())
+    with pytest.raises(ValueError, match=r"have \[2\] tensors, and the optimizer's \[1\]"):
+        optimizer.load_state_dict(SMD([*other, torch.ones(1)]).state_dict())
+    assert optimizer.param_groups[0]["lr"] == 7
+    assert not optimizer.state
+
+
+def test_hooks_see_plain_data_and_float32_state_and_their_changes_stand():
+    param, seen = torch.randn(3).bfloat16(), []
+    optimizer = SMD([param], potential=Lp(3), **RECIPE)
+    descend(optimizer, [param], 1)
+
+    def replace(_, saved):
+        return {**saved, "state": {0: {**saved["state"][0], "momentum_buffer": torch.full([3], 0.1)}}}
+
+    optimizer.register_state_dict_post_hook(
+        lambda _, saved: seen.append(saved["param_groups"][0]["potential"])
+    )
+    optimizer.register_load_state_dict_pre_hook(replace)
+    optimizer.register_load_state_dict_post_hook(lambda own: seen.append(own.state[param]["momentum_buffer"]))
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert seen[0] == {"version": 1, "kind": "Lp", "p": 3}
+    assert torch.equal(seen[1], torch.full([3], 0.1))
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"]
+)
+@pytest.mark.parametrize("potential", [SKEWED, Exponential(), *VARYING], ids=name_of)
+def test_a_copy_trains_its_own_tensors(backend, duplicate, potential):
+    param = backend.param(torch.randn(100))
+    optimizer = backend.optimizer([param], potential=potential, **RECIPE)
+    descend(optimizer, [param], 3)
+    twin, copied = duplicate((param, optimizer))
+    descend(optimizer, [param], 3)
+    descend(copied, [twin], 3)
+    assert torch.equal(twin, param)
+
+
+def test_built_in_potentials_load_safely_as_objects(tmp_path):
+    potentials, w = [*EVERY_KIND[:-1], *VARYING], torch.rand(100)
+    torch.save(potentials, tmp_path / "potentials.pt")
+    loaded = torch.load(tmp_path / "potentials.pt", weights_only=True)
+    assert_close([x.mirror(w) for x in loaded], [x.mirror(w) for x in potentials], rtol=0, atol=0)

@@ -1,0 +1,77 @@
+"""Two processes under DDP, ZeroRedundancyOptimizer and FSDP2, against one process on whole batches."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from smd import SMD, total_potential
+from tests.smd import ranks
+
+pytestmark = [
+    pytest.mark.parametrize("fused", [True, False]),
+    pytest.mark.parametrize("potential", ranks.POTENTIALS),
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-m", "tests.smd.ranks"]
+    processes = [
+        subprocess.Popen([*command, str(rank), folder], cwd=Path(__file__).parents[2], env=environment)
+        for rank in range(2)
+    ]
+    try:
+        assert [process.wait(timeout=240) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    return folder
+
+
+def results(folder, stack, potential, fused):
+    return [torch.load(folder / f"{rank}.pt")[f"{stack}-{potential}-{fused}"] for rank in range(2)]
+
+
+def single(potential, fused, zero_bias=True):
+    model = ranks.network(zero_bias)
+    optimizer = SMD(model.parameters(), **ranks.options(potential, fused))
+    ranks.train(model, optimizer, range(ranks.STEPS))
+    return model, optimizer
+
+
+@pytest.mark.parametrize("stack", ["ddp", "zero", "fsdp"])
+def test_each_rank_ends_with_the_single_process_weights(folder, stack, potential, fused):
+    # ZeRO shows a rank only some of the tensors, so a constant one's scale would differ.
+    model, _ = single(potential, fused, zero_bias=stack != "zero")
+    for result in results(folder, stack, potential, fused):
+        assert_close(result["whole"], model.state_dict(), rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("stack", ["zero", "fsdp"])
+def test_resuming_is_bitwise_equal_to_never_stopping(folder, stack, potential, fused):
+    for result in results(folder, stack, potential, fused):
+        assert_close(result["resumed"], result["whole"], rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_sharded_checkpoint_resumes_in_one_process(folder, potential, fused):
+    model = ranks.network(seed=1)
+    optimizer = SMD(model.parameters(), **ranks.options(potential, fused))
+    ranks.load(model, optimizer, folder / f"fsdp-{potential}-{fused}")
+    ranks.train(model, optimizer, range(ranks.STOP, ranks.STEPS))
+    assert_close(model.state_dict(), single(potential, fused)[0].state_dict(), rtol=1e-11, atol=1e-12)
+
+
+def test_the_total_potential_covers_all_shards(folder, potential, fused):
+    expected = total_potential(*single(potential, fused))
+    assert [result["total"] for result in results(folder, "fsdp", potential, fused)] == pytest.approx(
+        [expected] * 2
+    )
