@@ -16,7 +16,7 @@ from smd.plan import Plan
 from smd.potentials import Lp, Potential
 from smd.potentials.coordinates import at_one
 from smd.scale import Scales
-from smd.watch import Live, StateWatch
+from smd.watch import StateWatch
 
 _EUCLIDEAN = Lp(2)
 
@@ -123,16 +123,13 @@ class SMD(Optimizer):
 
     @_disable_dynamo  # as torch.compiler.disable, but without importing the compiler
     def _update(self) -> None:
+        watch, self._watch = self._watch, None  # a step that raises leaves none
+        state_holds = watch is not None and watch.holds(self.state)
         scales, work = Scales(self.param_groups, self.state), []
-        holds = self._watch is not None and self._watch.holds(self.state)
-        watch, self._watch = self._watch if holds else None, None  # a step that raises leaves none
         for index, group in enumerate(self.param_groups):
-            if index not in self._plans:
-                self._plans[index] = Plan(group)
-            live = Live.of(group["params"], self.state)
-            if self._plans[index].refresh(group, live, scales, holds):
-                watch = None
-            work.append((self._plans[index], group, live))
+            plan = self._plans.get(index) or self._plans.setdefault(index, Plan(group))
+            work.append((plan, group, plan.refresh(group, self.state, state_holds, scales)))
+            watch = watch if plan.prepared else None
         for plan, group, live in work:
             plan.step(group, live)
         self._watch = watch or StateWatch(self.state)

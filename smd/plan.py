@@ -12,7 +12,8 @@ from smd.limits import check_parameter, check_range, check_state, name_of
 from smd.rule import Coefficients, Rule, Scaling, is_euclidean, state_dtype
 from smd.scale import Scales
 from smd.settings import Settings
-from smd.watch import GroupWatch, Live
+from smd.shards import any_sharded
+from smd.watch import GroupWatch, Live, State
 
 
 class Plan:
@@ -26,21 +27,28 @@ class Plan:
         self._checked: dict[Tensor, torch.dtype] = {}
         self._batches: list[Batch] = []
         self._watch: GroupWatch | None = None  # None until the batches are prepared
+        self._sharded = False
         self._captured: list[Batch] = []
 
-    def refresh(self, group: dict[str, Any], live: Live, scales: Scales, state_holds: bool) -> bool:
-        """Bring the batches up to date, and return whether they are new.
+    @property
+    def prepared(self) -> bool:
+        """Whether the next step will leave the state's entries and their addresses as they are."""
+        return self._watch is not None
 
-        Whatever can fail does so here, before a weight changes.
-        """
+    def refresh(self, group: dict[str, Any], state: State, state_holds: bool, scales: Scales) -> Live:
+        """Bring the batches up to date. Whatever can fail does so here, before a weight changes."""
         if not self._settings.hold(group):
             self._settings, self._checked, self._watch = Settings(group), {}, None
+        live = Live.of(group["params"], state, self._sharded)
         if self._watch and state_holds and self._watch.holds(live):
-            return False
+            return live
+        if any_sharded(live.params) != self._sharded:
+            self._sharded = not self._sharded
+            live = Live.of(live.params, state, self._sharded)
         self._watch = None
         with torch.no_grad():
             self._batches = self._split(group, live, scales)
-        return True
+        return live
 
     def step(self, group: dict[str, Any], live: Live) -> None:
         """Update every parameter that has a gradient."""

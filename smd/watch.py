@@ -5,8 +5,9 @@ than the kernel does for a small model. They use `map`, which is Python's fastes
 state tensor, so that whoever frees or offloads one gets its memory back.
 """
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain, compress
+from itertools import compress
 from operator import attrgetter, is_, itemgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,10 +30,10 @@ class Live(NamedTuple):
     state: State
 
     @staticmethod
-    def of(params: list[Tensor], state: State) -> "Live":
+    def of(params: list[Tensor], state: State, sharded: bool) -> "Live":
         """Collect them."""
         grads = list(map(_grad, params))
-        if any_sharded(params):
+        if sharded:
             return Live(params, list(map(local, params)), list(map(local, grads, params)), state)
         return Live(params, params, grads, state)
 
@@ -86,4 +87,4 @@ class StateWatch:
 
 
 def _values(state: State) -> list[Any]:
-    return list(chain.from_iterable(map(dict.values, state.values())))
+    return gc.get_referents(*state.values())  # the values of all those dicts, in one call

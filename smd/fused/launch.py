@@ -108,11 +108,12 @@ class FusedBatch(Batch):
             struct.Struct(f"{len(spans)}q").pack_into, self._host.grads.numpy().data, 0
         )
         self._grad_addresses: list[int] = []
-        self._grads_fit: Callable[..., bool] = lambda *_: False
+        self._all_fit: Callable[..., bool] = lambda *_: False
+        self._each_fits = [self._all_fit] * len(spans)
 
     def step(self, live: Live, numbers: Coefficients) -> None:
         grads = self._pick(live.grads)
-        if self._grads_fit(*grads):
+        if self._all_fit(*grads):
             addresses = list(map(Tensor.data_ptr, grads))
         else:
             grads = self._conform(self._pick(live.weights), grads)
@@ -125,19 +126,14 @@ class FusedBatch(Batch):
 
     def _conform(self, weights: Sequence[Tensor], grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
         """Return the gradients, with copies in place of those that are not laid out as their weights are."""
-
-        def complete(grads: Sequence[Tensor | None]) -> list[Tensor]:
-            return [x.detach() if grad is None else grad for x, grad in zip(weights, grads, strict=True)]
-
-        if not self._grads_fit(*complete(grads)):
-            grads = [
-                None if grad is None else laid_out_as(weight, grad, self.rule.grad_dtype)
-                for weight, grad in zip(weights, grads, strict=True)
-            ]
-            # A missing gradient's stand-in has the weight's dtype, which must not come to pass as right.
-            if self.rule.grad_dtype == self.rule.dtype or all(grad is not None for grad in grads):
-                self._grads_fit = layout_check(complete(grads))
-        return grads
+        conformed = list(grads)
+        for place, (grad, fits_alone) in enumerate(zip(grads, self._each_fits, strict=True)):
+            if grad is not None and not fits_alone(grad):
+                grad = conformed[place] = laid_out_as(weights[place], grad, self.rule.grad_dtype)
+                self._each_fits[place] = layout_check([grad])
+        if len(present := [grad for grad in conformed if grad is not None]) == len(conformed):
+            self._all_fit = layout_check(present)
+        return conformed
 
     def _send(self, host: Tensor, table: Tensor) -> None:
         """Copy a table without waiting for the GPU."""

@@ -142,6 +142,8 @@ def _expression(tracer: Tracer, value: Value) -> str:
             return str(value.detail)
         case "scalar":
             return f"splat({value.detail}, {kind})"
+        case "constant" if value.dtype == torch.bool:
+            return f'infix(splat({int(value.detail)}, "int32"), "!=", splat(0, "int32"))'
         case "constant":
             return f"splat({literal(value)}, {kind})"
         case "row":

@@ -28,7 +28,7 @@ SCALING_NAMES = tuple(f"scaling_{name}" for name in Scaling._fields)
 
 _ARITHMETIC_DTYPES = (torch.float32, torch.float64, torch.int32, torch.int64)
 _OTHER_DTYPES = {
-    torch.bool: ("bitwise_and", "bitwise_or"),
+    torch.bool: ("constant", "bitwise_and", "bitwise_or"),
     torch.float16: ("tensor", "cast", "where"),
     torch.bfloat16: ("tensor", "cast", "where"),
 }
@@ -115,10 +115,7 @@ class _Recorder(TorchDispatchMode):
         if id(item) not in self._values:
             if isinstance(item, Tensor) and item.numel() != 1:
                 raise Unfusable("it reads a tensor that it holds in a way that is not elementwise")
-            number = item.item() if isinstance(item, Tensor) else item
-            if dtype == torch.bool:
-                return self._value("ne", dtype, tuple(self.operand(x, torch.int32) for x in (int(number), 0)))
-            return self._value("constant", dtype, (), number)
+            return self._value("constant", dtype, (), item.item() if isinstance(item, Tensor) else item)
         value = self._values[id(item)][1]
         return value if value.dtype == dtype else self._value("cast", dtype, (value,))
 

@@ -129,7 +129,7 @@ def _expression(tracer: Tracer, value: Value, mask: str) -> str:
         case "constant":
             # NaN cannot be a global: each launch checks that globals still equal their first values.
             number = f'float("{literal(value)}")' if value.dtype.is_floating_point else literal(value)
-            return f"tl.full((), {number}, {kind})"
+            return f"tl.full([{_BLOCK}], {number}, {kind})"
         case "row":
             return f"table{value.detail} + {args[0]} * {tracer.tables[value.detail].shape[1]}"
         case "column":
