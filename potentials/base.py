@@ -7,8 +7,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from smd.potentials.coordinates import probes
-from smd.potentials.roots import invert
+from smd.potentials.coordinates import at_one, probes
+from smd.potentials.roots import has_jump, invert
 
 
 class Potential(ABC):
@@ -69,11 +69,14 @@ class Potential(ABC):
 
         That is so where many duals share a weight: at a kink, or where the weight underflows.
         """
-        sizes = torch.logspace(2 * math.log10(torch.finfo(dtype).eps), 0, 32, dtype=dtype, device="cpu")
-        return not all(
-            torch.allclose(self.mirror(self.inverse(duals).to(dtype)).to(dtype), duals, rtol=1e-3, atol=0)
-            for duals in probes(self, torch.cat([-sizes, sizes]), dtype)
-        )
+        like = at_one(self)
+        if like.ndim:
+            return True  # that is always safe, and a search of each coordinate would be slow
+        sizes = torch.logspace(2 * math.log10(torch.finfo(dtype).eps), 0, 32, dtype=dtype, device=like.device)
+        duals = torch.cat([-sizes, sizes])
+        if not torch.allclose(self.mirror(self.inverse(duals)), duals, rtol=1e-3, atol=0):
+            return True
+        return has_jump(self.mirror, torch.linspace(-9, 9, 1000).to(like).sinh() / 100)
 
     def _slopes_at_one(self) -> tuple[Tensor, Tensor]:
         """Return each coordinate's mirror map's slope at 1, and its mean slope from −1 to 1."""

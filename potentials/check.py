@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -47,17 +48,17 @@ def check_potential(potential: Potential, *, reach: float = 5.0, tolerance: floa
 def require_trainable(potential: Potential) -> None:
     """Raise for the gross faults that would make SMD go wrong without a sign. This is quick."""
     sizes = torch.tensor([0.03, 0.11, 0.37, 0.9, 1.7], dtype=torch.float64, device="cpu")
-    _require(potential, sizes, 1e-2, _convex)
-    _require(potential, sizes, 1e-2, _inverse)
+    _require(potential, sizes, 1e-2, partial(_convex, gaps=(0.5,)), share=True)
+    _require(potential, sizes, 1e-2, _inverse, share=True)
 
 
-def _require(potential: Potential, sizes: Tensor, tolerance: float, *laws: _Law) -> None:
+def _require(potential: Potential, sizes: Tensor, tolerance: float, *laws: _Law, share: bool = False) -> None:
     low, high = potential.domain
     points = torch.cat([sizes, -sizes, sizes.new_zeros(1)])
     points = points[(low < points - 2 * _GAP * points.abs()) & (points + 2 * _GAP * points.abs() < high)]
     faults: dict[str, float] = {}
     with torch.no_grad():
-        for w in probes(potential, points):
+        for w in probes(potential, points, share):
             for broken, meaning in (found for law in laws for found in law(potential, w, tolerance)):
                 if broken.any():
                     faults.setdefault(meaning, w[broken][0].item())
@@ -92,9 +93,11 @@ def _slopes(potential: Potential, w: Tensor, gap: float = _GAP) -> tuple[Tensor,
     return (middle - left) / step, (right - middle) / step, _ROUNDING * size / step
 
 
-def _convex(potential: Potential, w: Tensor, tolerance: float) -> Iterator[tuple[Tensor, str]]:
+def _convex(
+    potential: Potential, w: Tensor, tolerance: float, gaps: tuple[float, ...] = (_GAP, 0.05, 0.5)
+) -> Iterator[tuple[Tensor, str]]:
     bent = torch.zeros_like(w, dtype=torch.bool)
-    for gap in (_GAP, 0.05, 0.5):  # long chords see a wrong kink between two of the weights
+    for gap in gaps:  # long chords see a wrong kink between two of the weights
         left, right, noise = _slopes(potential, w, gap)
         bent |= left - right > noise + tolerance * (left.abs() + right.abs())
     yield bent, "value is not convex {}: its slope falls"

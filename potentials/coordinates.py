@@ -56,11 +56,17 @@ def at_one(potential: "Potential") -> Tensor:
         ) from error
 
 
-def probes(
-    potential: "Potential", points: Sequence[float] | Tensor, dtype: torch.dtype = torch.float64
-) -> Iterator[Tensor]:
-    """Yield the points at every coordinate, along a new first dimension, as many at once as is cheap."""
+def probes(potential: "Potential", points: Sequence[float] | Tensor, share: bool = False) -> Iterator[Tensor]:
+    """Yield the points in float64 at every coordinate, along a new first dimension, a few at a time.
+
+    With `share`, the coordinates take one point each in turn, if they are many.
+    """
     like = at_one(potential)
-    column = torch.as_tensor(points, dtype=dtype, device=like.device).view(-1, *[1] * like.ndim)
+    column = torch.as_tensor(points, dtype=torch.float64, device=like.device).view(-1, *[1] * like.ndim)
+    if share and like.numel() > 100 * len(column):
+        yield column.flatten()[torch.arange(like.numel(), device=like.device) % len(column)].view(
+            1, *like.shape
+        )
+        return
     for part in column.split(max(1, _PROBE_ELEMENTS // max(1, like.numel()))):
         yield part.expand(len(part), *like.shape).clone()

@@ -65,7 +65,7 @@ class Hypentropy(Potential):
         return w * (dual - (dual / 2).tanh())  # the roots' difference, in a form that does not cancel
 
     def mirror(self, w: Tensor) -> Tensor:
-        return (w / matched(self.beta, w)).asinh()
+        return (w * (1 / matched(self.beta, w))).asinh()
 
     def inverse(self, z: Tensor) -> Tensor:
         return matched(self.beta, z) * z.sinh()

@@ -1,4 +1,4 @@
-"""Elementwise inversion of an increasing function, for the maps that have no closed form."""
+"""Bisections on an increasing elementwise function, for what has no closed form."""
 
 from collections.abc import Callable
 
@@ -28,10 +28,25 @@ def invert(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
     # Positive floats are ordered as their bits are, so this finds a root of any size to the last bit.
     high = bound.view(torch.int64)
     low = torch.zeros_like(high)
-    for _ in range(63):
+    dtype = torch.result_type(target, 1.0)
+    for _ in range(63 if dtype == torch.float64 else 38):
         middle = low + (high - low) // 2
         short = short_of_goal(middle.view(torch.float64))
         low, high = torch.where(short, middle, low), torch.where(short, high, middle)
 
     size = torch.where(low == 0, low, high).view(torch.float64)
-    return torch.where(goal.isnan(), goal, side * size).to(torch.result_type(target, 1.0))
+    return torch.where(goal.isnan(), goal, side * size).to(dtype)
+
+
+def has_jump(function: Callable[[Tensor], Tensor], grid: Tensor) -> bool:
+    """Return whether an increasing `function` jumps, by following each cell of a grid into its steeper half."""
+    ends = torch.stack([grid[:-1], grid[1:]])
+    heights, rises = function(ends), []
+    for _ in range(35):
+        rises.append(heights[1] - heights[0])
+        middle = ends.mean(dim=0)
+        height = function(middle)
+        left = height - heights[0] > heights[1] - height
+        replaced = torch.stack([~left, left])
+        ends, heights = torch.where(replaced, middle, ends), torch.where(replaced, height, heights)
+    return bool(((rises[-1] > 0.9 * rises[-10]) & (rises[-1] > 1e-6 * rises[0])).any())

@@ -38,11 +38,13 @@ def _follow_sinh(
     potential: Hypentropy, weight: Tensor, dual: Tensor, change: Tensor, scaling: "Scaling"
 ) -> Tensor:
     """Use sinh(z + δ) − sinh(z) = (e^δ − 1)(e^z + e^(−z−δ)) / 2 for z ≥ 0, which needs no logarithm."""
-    unit = scaling.weight * matched(potential.beta, weight)
-    size = weight.abs() * (1 / unit)
-    exp_dual = size + (size * size + 1).sqrt()
+    beta = matched(potential.beta, weight)
+    ratio = (
+        weight * (1 / scaling.weight) * (1 / beta)
+    )  # as in the mirror map, so that a kernel shares the root
+    exp_dual = ratio.abs() + (1 + ratio * ratio).sqrt()
     outwards = torch.where(weight < 0, -change, change) * (1 / scaling.dual)
-    gain = outwards.expm1() * (exp_dual + 1 / (exp_dual * outwards.exp())) * (unit / 2)
+    gain = outwards.expm1() * (exp_dual + 1 / (exp_dual * outwards.exp())) * (scaling.weight * beta / 2)
     return torch.where(change == 0, weight, weight + torch.where(weight < 0, -gain, gain))
 
 

@@ -10,6 +10,7 @@ from scipy.optimize import brentq, fsolve
 
 from smd.potentials import Lp, Potential
 from smd.potentials.base import require_potential
+from smd.potentials.coordinates import at_one
 from smd.theory.channel import Channel
 from smd.theory.priors import Array
 from smd.theory.problem import Problem
@@ -53,6 +54,8 @@ def predict(problem: Problem, potential: Potential) -> Prediction:
         0.9053
     """
     require_potential(potential)
+    if at_one(potential).ndim:
+        raise ValueError(f"predict needs one ψ for all coordinates, but {potential} varies by coordinate.")
     system = _System(problem, potential)
     log_risk, log_theta = system.solve_fast() or system.solve_surely()
     risk = math.exp(log_risk)

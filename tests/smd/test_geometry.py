@@ -149,6 +149,33 @@ def test_a_potential_with_only_a_value_trains_and_is_predicted_as_its_closed_for
         assert predict(problem, own).risk == pytest.approx(predict(problem, known).risk, rel=1e-8)
 
 
+class LateKink(Potential):
+    """Its dual jumps from 2.3 to 2.35 at a weight of 2.3."""
+
+    def value(self, w):
+        return w**2 / 2 + (w - 2.3).relu() / 20
+
+    def mirror(self, w):
+        return w + (w > 2.3) / 20
+
+    def inverse(self, z):
+        return z - (z - 2.3).clamp(0, 0.05)
+
+
+def test_small_steps_carry_a_weight_over_a_narrow_kink_far_from_zero(backend):
+    param = backend.param(torch.tensor([2.25]))
+    param.grad = -torch.ones_like(param)
+    optimizer = backend.optimizer([param], lr=0.01, potential=LateKink(), scale=None)
+    for _ in range(20):
+        optimizer.step()
+    assert param.item() == pytest.approx(2.4)
+
+
+def test_predict_refuses_a_potential_that_varies_by_coordinate():
+    with pytest.raises(ValueError, match="varies by coordinate"):
+        predict(Problem(0.4, 0.3, SparseGaussian(0.3)), ElasticNet([1, 2]))
+
+
 def test_a_table_of_a_potential_with_only_a_value_trains_as_it_does(kernel):
     knots, own = torch.linspace(-8, 8, 2001, dtype=torch.float64), HypentropyValue()
     params = [kernel.param(torch.linspace(-1, 1, 40)) for _ in range(2)]

@@ -131,7 +131,15 @@ def test_a_potential_that_cannot_be_traced_takes_the_reference_path(launches, po
 
 @pytest.mark.parametrize(
     ("potential", "extra"),
-    [(Lp(1.1), 4), (Lp(1.5), 0), (Lp(10), 0), (OPTIMAL, 4), (ElasticNet(), 4), (Hypentropy(), 0)],
+    [
+        (Lp(1.1), 4),
+        (Lp(1.5), 0),
+        (Lp(10), 0),
+        (OPTIMAL, 4),
+        (ElasticNet(), 4),
+        (Hypentropy(), 0),
+        (Lp(1.35), 0),
+    ],
     ids=repr,
 )
 def test_memory_is_sgds_plus_the_stored_dual_from_the_first_step(potential, extra):
