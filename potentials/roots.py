@@ -39,7 +39,7 @@ def invert(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
 
 
 def has_jump(function: Callable[[Tensor], Tensor], grid: Tensor) -> bool:
-    """Return whether an increasing `function` jumps, by following each cell of a grid into its steeper half."""
+    """Return whether an increasing `function` jumps, by following each cell into its steeper half."""
     ends = torch.stack([grid[:-1], grid[1:]])
     heights, rises = function(ends), []
     for _ in range(35):

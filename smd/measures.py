@@ -10,6 +10,7 @@ from smd.optimizer import SMD
 from smd.options import curvature_of
 from smd.potentials import Potential
 from smd.potentials.coordinates import at_one
+from smd.rule import Scaling
 from smd.scale import Scales
 from smd.shards import whole
 
@@ -79,22 +80,22 @@ def _total(
 ) -> float:
     """Sum an elementwise measure, which takes a row: a tensor of weights, and perhaps its reference."""
     sums: dict[torch.device, Tensor] = {}
-    for row, potential, uniform, scale, curvature in _in_units(rows, source):
+    for row, potential, uniform, scaling in _in_units(rows, source):
         tensors = [whole(tensor) for tensor in row]
         device = tensors[0].device
         for part in pieces(*tensors) if uniform else [tuple(tensors)]:
-            terms = measure(potential)(*(x.to(device, torch.float64) / scale for x in part))
-            sums[device] = sums.get(device, 0) + terms.sum() * (scale**2 / curvature)
+            terms = measure(potential)(*(x.to(device, torch.float64) / scaling.weight for x in part))
+            sums[device] = sums.get(device, 0) + terms.sum() * (scaling.weight * scaling.dual)
     return float(sum(total.item() for total in sums.values()))
 
 
 def _in_units(
     rows: list[tuple[Tensor, ...]], source: Potential | SMD
-) -> Iterator[tuple[tuple[Tensor, ...], Potential, bool, float, float]]:
-    """Yield each row with its potential, whether all coordinates share that, its scale and its curvature."""
+) -> Iterator[tuple[tuple[Tensor, ...], Potential, bool, Scaling]]:
+    """Yield each row with its potential, whether all coordinates share that, and its units."""
     if isinstance(source, Potential):
         uniform = not at_one(source).ndim
-        yield from ((row, source, uniform, 1.0, 1.0) for row in rows)
+        yield from ((row, source, uniform, Scaling(1.0, 1.0)) for row in rows)
         return
     if not hasattr(source, "param_groups") or "potential" not in source.param_groups[0]:
         raise TypeError(f"potential must be a Potential or an SMD optimizer, got {type(source).__name__}.")
@@ -106,4 +107,5 @@ def _in_units(
         uniform, curvature = not at_one(potential).ndim, curvature_of(potential, group["scale"])
         for param in group["params"]:
             if param in by_weight:
-                yield by_weight[param], potential, uniform, scales.of(param, group), curvature
+                scaling = scales.scaling(param, group, curvature)
+                yield by_weight[param], scaling.potential(potential, scaling.reach == 1), uniform, scaling

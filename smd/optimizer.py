@@ -131,7 +131,7 @@ class SMD(Optimizer):
             work.append((plan, group, plan.refresh(group, self.state, state_holds, scales)))
             watch = watch if plan.prepared else None
         for plan, group, live in work:
-            plan.step(group, live)
+            plan.step(group, live, scales)
         self._watch = watch or StateWatch(self.state)
 
     def state_dict(self) -> dict[str, Any]:

@@ -50,10 +50,10 @@ class Plan:
             self._batches = self._split(group, live, scales)
         return live
 
-    def step(self, group: dict[str, Any], live: Live) -> None:
+    def step(self, group: dict[str, Any], live: Live, scales: Scales) -> None:
         """Update every parameter that has a gradient."""
         if self._watch is None:
-            self._prepare(live)
+            self._prepare(live, scales)
         for batch in self._batches:
             batch.step(live, _coefficients(group, batch))
 
@@ -67,14 +67,14 @@ class Plan:
             # The graph reads these batches' tables at every replay, so no other step may free or change them.
             self._captured, self._batches, self._watch = self._captured + self._batches, [], None
 
-    def _prepare(self, live: Live) -> None:
+    def _prepare(self, live: Live, scales: Scales) -> None:
         # State made in inference mode could not be updated by a later step outside it.
         with torch.inference_mode(False), torch.no_grad():
             for batch in self._batches:
                 batch.prepare(live)
                 if self._settings.automatic:
-                    for member, scaling in zip(batch.members, batch.scalings, strict=True):
-                        live.state[live.params[member]]["scale"] = scaling.weight
+                    for param in map(live.params.__getitem__, batch.members):
+                        live.state[param].update(scales.automatic(param)._asdict())  # read in `refresh`
         self._watch = GroupWatch(live, sorted(member for batch in self._batches for member in batch.members))
 
     def _split(self, group: dict[str, Any], live: Live, scales: Scales) -> list[Batch]:
@@ -130,8 +130,7 @@ class Plan:
         self, group: dict[str, Any], member: int, rule: Rule, state: dict[str, Any], scales: Scales
     ) -> Scaling:
         param = group["params"][member]
-        scale = scales.of(param, group)
-        scaling = Scaling(scale, scale / self._settings.curvature)
+        scaling = scales.scaling(param, group, self._settings.curvature)
         # Reading the weights waits for the device, so only a tensor's first step does.
         if self._checked.get(param) != param.dtype and param.numel() and not is_euclidean(rule.potential):
             check_range(group, member, rule, scaling, scales.spread(param), resumed="dual" in state)

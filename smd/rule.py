@@ -5,11 +5,12 @@ The reference path calls these methods on whole tensors, and the kernels are tra
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
+from smd.continued import Continued
 from smd.follow import FOLLOWERS
 from smd.potentials import Lp, Potential
 
@@ -31,6 +32,11 @@ class Scaling(NamedTuple):
 
     weight: float
     dual: float
+    reach: float = math.inf  # see `Continued`
+
+    def potential(self, potential: Potential, continued: bool) -> Potential:
+        """Return the ψ of that formula."""
+        return Continued(cast(Lp, potential), self.reach) if continued else potential
 
 
 def is_euclidean(potential: Potential) -> bool:
@@ -54,6 +60,7 @@ class Rule:
     momentum: bool
     nesterov: bool
     stored: bool
+    continued: bool
     uniform: bool  # every coordinate has the same ψ
 
     @property
@@ -74,14 +81,15 @@ class Rule:
         weight = weight.to(state_dtype(self.dtype))
         if is_euclidean(self.potential):
             return weight
-        return scaling.dual * self.potential.mirror(weight * (1 / scaling.weight)).to(weight.dtype)
+        dual = scaling.potential(self.potential, self.continued).mirror(weight * (1 / scaling.weight))
+        return scaling.dual * dual.to(weight.dtype)
 
     def weight_of(self, dual: Tensor, scaling: Scaling) -> Tensor:
         """Return the weight of a dual."""
         if is_euclidean(self.potential):
             return dual.to(self.dtype)
-        weight = self.potential.inverse(dual * (1 / scaling.dual)).to(dual.dtype)
-        return (scaling.weight * weight).to(self.dtype)
+        weight = scaling.potential(self.potential, self.continued).inverse(dual * (1 / scaling.dual))
+        return (scaling.weight * weight.to(dual.dtype)).to(self.dtype)
 
     def is_current(self, tensors: dict[str, Tensor], scaling: Scaling) -> Tensor:
         """Return where the stored dual still belongs to the weight, which may have been edited."""

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from smd.continued import is_continued
 from smd.layout import pieces
-from smd.rule import DTYPES, is_euclidean, state_dtype
+from smd.potentials import Lp
+from smd.rule import DTYPES, Scaling, is_euclidean, state_dtype
 from smd.shards import whole
 from smd.watch import State
 
@@ -26,6 +28,13 @@ class Spread(NamedTuple):
     size: float
 
 
+class Automatic(NamedTuple):
+    """A tensor's entries in the optimizer's state under `scale="auto"`."""
+
+    scale: float
+    borrowed: bool  # the scale is the median of the other tensors'
+
+
 class Scales:
     """The scales of one optimizer's tensors, as they stand before a step."""
 
@@ -33,28 +42,39 @@ class Scales:
         self._groups, self._state = groups, state
         self._spreads: dict[Tensor, Spread] = {}
 
-    def of(self, param: Tensor, group: dict[str, Any]) -> float:
-        """Return the scale that a step would use."""
-        if group["scale"] is None or is_euclidean(group["potential"]):
-            return 1.0
-        if group["scale"] != "auto":
-            return float(group["scale"])
+    def scaling(self, param: Tensor, group: dict[str, Any], curvature: float) -> Scaling:
+        """Return the units that a step would use."""
+        potential, reach = group["potential"], math.inf
+        if group["scale"] != "auto" or is_euclidean(potential):
+            scale = 1.0 if is_euclidean(potential) else float(group["scale"] or 1)
+            return Scaling(scale, scale / curvature)
+        scale, borrowed = self.automatic(param)
+        if borrowed and is_continued(potential, "auto"):
+            scale, reach = scale * (potential.p - 1), 1.0  # a weight leaves zero once its dual is the median
+        elif borrowed and type(potential) is Lp and param.ndim <= 1:
+            # A large p holds weights near their scale, and biases and gains have to outgrow the median.
+            scale = max(scale, min(scale * (potential.p - 1) / 3, 1.0))
+        return Scaling(scale, scale / curvature, reach)
+
+    def automatic(self, param: Tensor) -> Automatic:
+        """Return what the state holds for a tensor, or will after its first step."""
         state = self._state.get(param, {})
-        return float(state["scale"]) if "scale" in state else self._automatic(param)
+        if "scale" in state:
+            return Automatic(float(state["scale"]), bool(state.get("borrowed")))
+        least, most, size = self.spread(param)
+        if least != most and (size >= _NEAR_ZERO or size > (self._typical or 0) / 10):
+            return Automatic(size, borrowed=False)
+        # Zero biases, a layer scale or LoRA's zero matrix say little about the size they will grow to.
+        # Nor does noise that stands in for zero, such as a vision transformer's biases of 1e-6.
+        if self._typical is None:
+            return Automatic(1.0, borrowed=False)
+        return Automatic(max(size, self._typical), borrowed=size < self._typical)
 
     def spread(self, param: Tensor) -> Spread:
         """Read a tensor, once."""
         if param not in self._spreads:
             self._spreads[param] = _spread(whole(param))
         return self._spreads[param]
-
-    def _automatic(self, param: Tensor) -> float:
-        least, most, size = self.spread(param)
-        if least != most and (size >= _NEAR_ZERO or size > (self._typical or 0) / 10):
-            return size
-        # Zero biases, a layer scale or LoRA's zero matrix say little about the size they will grow to.
-        # Nor does noise that stands in for zero, such as a vision transformer's biases of 1e-6.
-        return 1.0 if self._typical is None else max(size, self._typical)
 
     @cached_property
     def _typical(self) -> float | None:

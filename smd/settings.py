@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from smd import fused
+from smd.continued import is_continued
 from smd.options import check_options, curvature_of
 from smd.potentials.coordinates import at_one, attributes
 from smd.rule import Rule, is_euclidean, state_dtype
@@ -19,6 +20,7 @@ class Settings:
         check_options(group)
         self.potential, self._fused = group["potential"], group["fused"]
         self.automatic = group["scale"] == "auto" and not is_euclidean(self.potential)
+        self._continued = is_continued(self.potential, group["scale"])
         self.curvature = curvature_of(self.potential, group["scale"])
         self.shape = at_one(self.potential).shape
         self._held = [self.potential, *attributes(self.potential)]
@@ -39,9 +41,17 @@ class Settings:
         grad_dtype = (param.grad_dtype or dtype) if param.grad is None else param.grad.dtype
         if (dtype, grad_dtype) not in self._rules:
             decay, momentum, nesterov = self._options[:3]
-            stored = dtype != state_dtype(dtype) or self.potential.needs_dual(dtype)
+            stored = self._continued or dtype != state_dtype(dtype) or self.potential.needs_dual(dtype)
             self._rules[dtype, grad_dtype] = Rule(
-                self.potential, dtype, grad_dtype, decay, momentum, nesterov, stored, uniform=not self.shape
+                self.potential,
+                dtype,
+                grad_dtype,
+                decay,
+                momentum,
+                nesterov,
+                stored,
+                self._continued,
+                not self.shape,
             )
         return self._rules[dtype, grad_dtype]
 

@@ -97,7 +97,10 @@ def _run_threaded(function: Callable[..., None], threads: int, *arguments: objec
 
 def _module(tracer: Tracer) -> str:
     body, wide = _body(tracer), dtype_name(state_dtype(tracer.rule.dtype))
-    setup = [f'{name} = read(scalings, 2 * owner + {n}, "{wide}")' for n, name in enumerate(SCALING_NAMES)]
+    setup = [
+        f'{name} = read(scalings, {len(SCALING_NAMES)} * owner + {n}, "{wide}")'
+        for n, name in enumerate(SCALING_NAMES)
+    ]
     for column, name in enumerate(tracer.dtypes, start=1):
         place = "grads, owner" if name == "grad" else f"spans, span + {column}"
         setup.append(f'{name}_at = read({place}, "int64")')

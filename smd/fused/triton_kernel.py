@@ -28,7 +28,6 @@ def step({arguments}):
     block = tl.program_id(0)
     owner = tl.load(owners + block)
     span = spans + owner * {span_width}
-    {scaling} = tl.load(scalings + 2 * owner), tl.load(scalings + 2 * owner + 1)
     start = (block - tl.load(span)) * {block}
     count = tl.load(span + 1) - start
     i = tl.arange(0, {block})
@@ -80,7 +79,11 @@ def _module(tracer: Tracer) -> str:
     results, wide = tracer.trace(tracer.rule.step), state_dtype(tracer.rule.dtype)
     tables = dict(zip(Tables._fields, (torch.int32, torch.int64, torch.int64, wide), strict=True))
     tables |= {f"table{number}": table.dtype for number, table in enumerate(tracer.tables)}
-    arguments, setup = {f"{name}_at": torch.int64 for name in tables}, []
+    arguments = {f"{name}_at": torch.int64 for name in tables}
+    setup = [
+        f"{name} = tl.load(scalings + {len(SCALING_NAMES)} * owner + {n})"
+        for n, name in enumerate(SCALING_NAMES)
+    ]
     for name in Coefficients._fields:
         setup.append(f"{name} = tl.full((), {name}_given, {_type(wide)})")
         if name in _MAY_BE_TENSORS:
@@ -99,7 +102,6 @@ def _module(tracer: Tracer) -> str:
         arguments=", ".join(f"{name}: {_type(dtype)}" for name, dtype in arguments.items()),
         pointers=indent(pointers, 1),
         span_width=1 + len(tracer.dtypes),
-        scaling=", ".join(SCALING_NAMES),
         block=_BLOCK,
         setup=indent(setup, 1),
         addresses=" | ".join(f"{name}_at" for name in tracer.dtypes),

@@ -13,10 +13,10 @@ def by_radius(count):
     return directions * (1 + labels + 0.6 * torch.rand(count))[:, None], labels
 
 
-def by_products(count):
+def by_products(count, share=1.5):
     """A linear model gets only part of this, so a residual network needs its branches."""
     x = torch.randn(count, INPUTS)
-    return x, (x[:, :CLASSES] + 1.5 * x[:, :CLASSES] * x[:, CLASSES:]).argmax(dim=1)
+    return x, (x[:, :CLASSES] + share * x[:, :CLASSES] * x[:, CLASSES:]).argmax(dim=1)
 
 
 def by_tokens(count):
@@ -40,24 +40,29 @@ class LayerScale(nn.Module):
 
 
 class Lora(nn.Module):
-    def __init__(self, inputs, outputs, rank=8):
+    def __init__(self, base, rank=8):
         super().__init__()
-        self.base = nn.Linear(inputs, outputs).requires_grad_(False)
-        self.down, self.up = nn.Linear(inputs, rank, bias=False), nn.Linear(rank, outputs, bias=False)
+        self.base = base
+        self.down = nn.Linear(base.in_features, rank, bias=False)
+        self.up = nn.Linear(rank, base.out_features, bias=False)
         nn.init.zeros_(self.up.weight)
 
     def forward(self, x):
-        return self.base(x) + 2 * self.up(self.down(x))
+        return self.base(x) + self.up(self.down(x))
 
 
-def perceptron(linear=nn.Linear):
-    return nn.Sequential(
-        linear(INPUTS, WIDTH), nn.ReLU(), linear(WIDTH, WIDTH), nn.ReLU(), linear(WIDTH, CLASSES)
-    )
+def adapted():
+    """A network that SGD has trained on another mixture of the same terms, frozen, with adapters."""
+    model = residual(nn.Identity)
+    train(model, lambda count: by_products(count, share=0.3), torch.optim.SGD, steps=300)
+    for block in model.requires_grad_(False)[1:-1]:
+        block[1], block[3] = Lora(block[1]), Lora(block[3])
+    return model
 
 
 def with_biases(std):
-    model = perceptron()
+    layers = [nn.Linear(INPUTS, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU()]
+    model = nn.Sequential(*layers, nn.Linear(WIDTH, CLASSES))
     for layer in model[::2]:
         nn.init.normal_(layer.bias, std=std)
     return model
@@ -88,17 +93,14 @@ ARCHITECTURES = {
     "biases of 1e-6": (lambda: with_biases(1e-6), by_radius),  # as torchvision's ViT starts
     "zero norm gain": (lambda: residual(zero_gain), by_products),
     "layer scale": (lambda: residual(LayerScale), by_products),
-    "LoRA": (lambda: perceptron(Lora), by_products),
+    "LoRA": (adapted, by_products),
     "embedding of 1": (lambda: embedded(1), by_tokens),
     "embedding of 0.02": (lambda: embedded(0.02), by_tokens),
 }
 
 
-def accuracy(name, make_optimizer, seed, steps=400, lr=0.1):
-    """Train on fresh batches at a falling rate, and return the accuracy on new data."""
-    torch.manual_seed(seed)
-    build, draw = ARCHITECTURES[name]
-    model = build()
+def train(model, draw, make_optimizer, steps=1000, lr=0.05):
+    """Train on fresh batches at a rate that falls to zero."""
     trained = [param for param in model.parameters() if param.requires_grad]
     optimizer = make_optimizer(trained, lr=lr, momentum=0.9, weight_decay=1e-4)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
@@ -108,5 +110,13 @@ def accuracy(name, make_optimizer, seed, steps=400, lr=0.1):
         nn.functional.cross_entropy(model(x), labels).backward()
         optimizer.step()
         schedule.step()
+
+
+def accuracy(name, make_optimizer, seed, **options):
+    """Return the accuracy on new data after training."""
+    torch.manual_seed(seed)
+    build, draw = ARCHITECTURES[name]
+    model = build()
+    train(model, draw, make_optimizer, **options)
     x, labels = draw(4000)
     return (model.eval()(x).argmax(dim=1) == labels).float().mean().item()

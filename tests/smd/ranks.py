@@ -15,9 +15,9 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 
 from smd import SMD, total_potential
-from smd.potentials import ElasticNet, Lp
+from smd.potentials import Lp
 
-POTENTIALS = {"recomputed": Lp(3), "stored": ElasticNet(0.2)}
+POTENTIALS = {"recomputed": Lp(3), "stored": Lp(1.2)}
 STEPS, STOP = 6, 3
 
 

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from smd import SMD
-from smd.potentials import Lp, Potential, Tabulated
+from smd.continued import Continued
+from smd.potentials import Lp, Potential, Tabulated, check_potential
 from tests.cases import Exponential, descend
 
 
@@ -57,6 +58,40 @@ def test_a_weight_the_size_of_the_scale_takes_sgds_step(potential):
     param.grad = torch.ones_like(param)
     SMD([param], lr=1e-9, potential=potential, fused=False).step()
     assert (param.new_tensor([0.02, -0.02]) - param).tolist() == pytest.approx([1e-9, 1e-9], rel=1e-5)
+
+
+def pushed(p, shape, distance, backend):
+    """Return a zero weight after its dual has moved by `distance`, beside a tensor whose scale is 1/8."""
+    param, other = backend.param(torch.zeros(shape, dtype=torch.float64)), backend.param(varied(0.125))
+    param.grad = -torch.ones_like(param)
+    optimizer = backend.optimizer([param, other], lr=distance / 4, potential=Lp(p))
+    for _ in range(4):
+        optimizer.step()
+        optimizer.load_state_dict(optimizer.state_dict())
+    return param.flatten()[0].item()
+
+
+def test_near_p_1_a_borrower_leaves_zero_at_the_median_and_then_takes_sgds_steps(backend):
+    s = 0.125 * 0.25
+    assert pushed(1.25, (2, 2), 0.0625, backend) == pytest.approx(s / 2**4)
+    assert pushed(1.25, (2, 2), 0.125, backend) == pytest.approx(s)
+    assert pushed(1.25, (2, 2), 3.125, backend) == pytest.approx(s + 3)
+
+
+def test_at_large_p_a_borrowing_vector_gets_more_room_than_a_matrix(backend):
+    for shape, s in {(2,): 0.375, (2, 2): 0.125}.items():
+        assert pushed(10, shape, 1, backend) == pytest.approx(s * (9 / s) ** (1 / 9))
+
+
+def test_with_nothing_to_borrow_from_a_zero_tensor_sees_lp_itself(backend):
+    param = backend.param(torch.zeros(2))
+    param.grad = -torch.ones_like(param)
+    backend.optimizer([param], lr=8, potential=Lp(1.25)).step()
+    assert param.tolist() == [2**4] * 2
+
+
+def test_the_continued_potential_is_a_sound_one():
+    check_potential(Continued(Lp(1.1), 1.0))
 
 
 class FlatAtOne(Potential):
