@@ -45,8 +45,8 @@ class SMD(Optimizer):
             rules that out, and False takes the plain torch path.
         potential: The potential ψ.
         scale: With a number s, z = s·ψ′(w/s) / ψ″(1), so that a weight of size s takes SGD's step.
-            "auto" sets s to each tensor's root mean square at its first step. None gives the
-            textbook rule, z = ψ′(w).
+            "auto" sets s to each tensor's root mean square at its first step, and one that starts at
+            zero borrows from the others. None gives the textbook rule, z = ψ′(w).
 
     Example:
         >>> weight = torch.tensor([1.0, 2.0], requires_grad=True)
