@@ -1,2 +1,2 @@
 _target_: smd.potentials.Hypentropy
-beta: 0.5
+beta: 0.1

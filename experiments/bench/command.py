@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Collection
 from dataclasses import asdict
-from itertools import product
+from itertools import cycle, product
 from typing import Any
 
 import torch
@@ -40,10 +40,10 @@ def main(config: DictConfig, report: Report) -> None:
     torch.manual_seed(0)
 
     grid = list(product(dtypes, models, map(float, as_list(config, "momentums")), potentials))
-    cases = [
-        _run(dtype, model, momentum, name, potentials[name], device, config.rounds)
-        for dtype, model, momentum, name in tqdm(grid, unit="case", desc="steps")
-    ]
+    cases = []
+    for dtype, model, momentum, name in tqdm(grid, unit="case", desc="steps"):
+        cases.append(_run(dtype, model, momentum, name, potentials[name], device, config.rounds))
+        report.save("running", cases=[asdict(case) for case in cases])
     first = {
         name: first_steps(models[0], potential, device)
         for name, potential in tqdm(potentials.items() if config.first_step else [], desc="first steps")
@@ -93,14 +93,15 @@ def _run(
         "loop": PerTensorLoop(params["loop"], _LR, momentum, potential),
     }
 
-    def hand_out_grads(reallocate: bool) -> None:
-        for index, grad in enumerate(grads):
-            # The copy is made while the old gradient lives, so its address is new.
-            grads[index] = grad.clone() if reallocate else grad
-            for own in params.values():
-                own[index].grad = grads[index]
+    # Two sets of gradients take turns, so that every address is new at each step.
+    gradient_sets = cycle([grads, [grad.clone() for grad in grads]])
 
-    hand_out_grads(reallocate=False)
+    def hand_out_grads() -> None:
+        for grad, *own in zip(next(gradient_sets), *params.values(), strict=True):
+            for param in own:
+                param.grad = grad
+
+    hand_out_grads()
     count = sum(map(torch.numel, start))
     state, temporary = {}, {}
     for who, optimizer in optimizers.items():
@@ -117,7 +118,8 @@ def _run(
     steps = {who: optimizer.step for who, optimizer in optimizers.items()}
     stored = any("dual" in own for own in optimizers["smd"].state.values())
     in_place = race(steps, lambda: None, device, rounds)
-    reallocated = race(steps, lambda: hand_out_grads(reallocate=True), device, rounds)
+    del steps["loop"]  # it keeps no addresses, and takes most of the time
+    reallocated = {**in_place, **race(steps, hand_out_grads, device, rounds)}
     return Case(model, count, dtype, name, momentum, stored, in_place, reallocated, state, temporary)
 
 

@@ -45,10 +45,10 @@ def turn(step: Callable[[], object], before: Callable[[], None], device: torch.d
 def race(
     steps: Mapping[str, Callable[[], object]], before: Callable[[], None], device: torch.device, rounds: int
 ) -> dict[str, float]:
-    """Return each contender's median time over its turns. One that is far slower than a turn gets two."""
+    """Return each contender's median time over its turns. One whose step outlasts a turn gets two."""
     turns: dict[str, list[float]] = {who: [] for who in steps}
     for _, (who, step) in product(range(rounds), steps.items()):
-        if len(turns[who]) < 2 or min(turns[who]) < 4 * _TURN_SECONDS:
+        if len(turns[who]) < 2 or min(turns[who]) < _TURN_SECONDS:
             turns[who].append(turn(step, before, device))
     return {who: median_low(times) for who, times in turns.items()}
 
