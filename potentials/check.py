@@ -41,6 +41,7 @@ def check_potential(potential: Potential, *, reach: float = 5.0, tolerance: floa
     require_potential(potential)
     sizes = torch.cat([torch.linspace(0.01, 1, 100), torch.logspace(-5, -2, 7)]).double() * reach
     _require(potential, sizes, tolerance, _elementwise)
+    _require(potential, sizes, tolerance, _finite)
     _require(potential, sizes, tolerance, _convex)
     _require(potential, sizes, tolerance, _derivative, _inverse, _prox)
 
@@ -48,6 +49,7 @@ def check_potential(potential: Potential, *, reach: float = 5.0, tolerance: floa
 def require_trainable(potential: Potential) -> None:
     """Raise for the gross faults that would make SMD go wrong without a sign. This is quick."""
     sizes = torch.tensor([0.03, 0.11, 0.37, 0.9, 1.7], dtype=torch.float64, device="cpu")
+    _require(potential, sizes, 1e-2, _elementwise, share=True)
     _require(potential, sizes, 1e-2, partial(_convex, gaps=(0.5,)), share=True)
     _require(potential, sizes, 1e-2, _inverse, share=True)
 
@@ -78,7 +80,10 @@ def _elementwise(potential: Potential, w: Tensor, tolerance: float) -> Iterator[
         yield given != w, f"{name} changes its argument in place"
         alone = torch.cat([function(part.clone()) for part in w.tensor_split(2) if len(part)])
         mixed = ~alone.isclose(result, tolerance, 0, equal_nan=True)
-        yield mixed, f"{name} {{}} depends on the other weights"
+        yield mixed, f"{name} {{}} depends on the other weights or on their number"
+
+
+def _finite(potential: Potential, w: Tensor, tolerance: float) -> Iterator[tuple[Tensor, str]]:
     finite = potential.value(w.clone()).isfinite()
     yield ~finite, "value is not finite {}. If that is outside its domain, set `domain`"
     yield finite & ~potential.mirror(w.clone()).isfinite(), "mirror is not finite {}"

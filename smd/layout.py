@@ -1,6 +1,6 @@
 """Where a tensor's elements lie in memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -47,13 +47,13 @@ def pieces(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
         yield from pieces(*parts)
 
 
-def overlapping(tensors: Sequence[Tensor]) -> set[int]:
-    """Return the positions of the tensors that start inside another one, if none has gaps."""
+def overlapping(tensors: Mapping[int, Tensor]) -> set[int]:
+    """Return the keys of the tensors that start inside another one, if none has gaps."""
     found, end = set(), 0
-    for start, position in sorted((x.data_ptr(), n) for n, x in enumerate(tensors) if x.numel()):
+    for start, key in sorted((x.data_ptr(), key) for key, x in tensors.items() if x.numel()):
         if start < end:
-            found.add(position)
-        end = max(end, start + tensors[position].nbytes)
+            found.add(key)
+        end = max(end, start + tensors[key].nbytes)
     return found
 
 

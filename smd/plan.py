@@ -79,27 +79,20 @@ class Plan:
 
     def _split(self, group: dict[str, Any], live: Live, scales: Scales) -> list[Batch]:
         self._checked = {param: self._checked[param] for param in live.params if param in self._checked}
-        rules = {
-            member: rule for member in range(len(live.params)) if (rule := self._rule(group, live, member))
-        }
-        flat = [
-            member
+        every_rule = (self._rule(group, live, member) for member in range(len(live.params)))
+        rules = {member: rule for member, rule in enumerate(every_rule) if rule}
+        flat = {
+            member: live.weights[member]
             for member, rule in rules.items()
             if fused.fits(live.weights[member]) and not rule.skips_zeros(live.grads[member])
-        ]
-        # Threads would race on weights that share memory.
-        fusable = set(flat) - {
-            flat[place] for place in overlapping([live.weights[member] for member in flat])
         }
+        fusable = flat.keys() - overlapping(flat)  # threads would race on shared memory
 
         batches: dict[tuple[Any, ...], Batch] = {}
         for member, rule in rules.items():
             device, state = live.weights[member].device, live.state.get(live.params[member], {})
-            scaling, kernel = (
-                self._scaling(group, member, rule, state, scales),
-                self._settings.kernel(rule, device),
-            )
-            kernel = kernel if member in fusable else None
+            scaling = self._scaling(group, member, rule, state, scales)
+            kernel = self._settings.kernel(rule, device) if member in fusable else None
             fresh = rule.momentum and state.get("momentum_buffer") is None
             key = (rule, device, kernel, fresh)
             if key not in batches:

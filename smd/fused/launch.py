@@ -104,9 +104,8 @@ class FusedBatch(Batch):
             self._send(host, table)
         self._launch = self._kernel.bind(self._tables)
         self._pick: Callable[[Sequence[Any]], Sequence[Any]] = picker(self.members)
-        self._write_grads = partial(
-            struct.Struct(f"{len(spans)}q").pack_into, self._host.grads.numpy().data, 0
-        )
+        grads_in_bytes = self._host.grads.numpy().data
+        self._write_grads = partial(struct.Struct(f"{len(spans)}q").pack_into, grads_in_bytes, 0)
         self._grad_addresses: list[int] = []
         self._all_fit: Callable[..., bool] = lambda *_: False
         self._each_fits = [self._all_fit] * len(spans)

@@ -54,7 +54,9 @@ def test_the_checker_names_the_fault(fault):
         check_potential(potential(**maps))
 
 
-@pytest.mark.parametrize("fault", ["a double well", "an inverse", "a NaN inverse", "an error"])
+@pytest.mark.parametrize(
+    "fault", ["a double well", "an inverse", "a NaN inverse", "a norm", "in place", "an error"]
+)
 def test_the_optimizer_refuses_the_gross_ones(fault):
     with pytest.raises(ValueError, match="Mine"):
         SMD([torch.ones(2)], potential=potential(**FAULTS[fault][0]))
