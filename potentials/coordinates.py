@@ -40,6 +40,8 @@ def describe(parameter: float | Tensor) -> str:
 def attributes(potential: object) -> list[Any]:
     """Return a potential's attributes, and those of the potentials among them."""
     found = list(getattr(potential, "__dict__", {}).values())
+    if isinstance(potential, torch.nn.Module):
+        found += [*potential.buffers(), *potential.parameters()]
     return found + [inner for value in found if hasattr(value, "mirror") for inner in attributes(value)]
 
 

@@ -30,6 +30,8 @@ class Loader:
                 f"optimizer's {_sizes(optimizer.param_groups)}."
             )
         for given, current in zip(saved["param_groups"], optimizer.param_groups, strict=True):
+            if "dampening" not in given:
+                raise ValueError(f"The checkpoint is not one of SMD or SGD: its options are {sorted(given)}.")
             group = {**{key: current[key] for key in optimizer.defaults}, **given, "fused": current["fused"]}
             if not isinstance(potential := group["potential"], Potential):
                 potential = from_plain(potential, current["potential"])

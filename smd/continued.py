@@ -10,7 +10,7 @@ from smd.potentials import Lp, Potential
 
 def is_continued(potential: Potential, scale: float | str | None) -> bool:
     """Return whether a group with these options gives that form to its borrowers."""
-    return scale == "auto" and type(potential) is Lp and potential.p <= 1.3
+    return isinstance(scale, str) and type(potential) is Lp and potential.p <= 1.3
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def laid_out_alike(one: Tensor, other: Tensor) -> bool:
 def laid_out_as(model: Tensor, tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """Return a tensor in a dtype and in the layout of `model`: itself if it is so already, else a copy."""
     tensor = tensor.to_dense() if tensor.layout != torch.strided else tensor
-    same_kind = tensor.dtype == dtype and type(tensor) is type(model.detach())
+    same_kind = tensor.dtype == dtype and type(tensor) is type(model.detach()) and not tensor.is_neg()
     if same_kind and laid_out_alike(local(tensor), local(model)):
         return tensor
     return torch.empty_like(model, dtype=dtype).copy_(tensor.detach())

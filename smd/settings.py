@@ -19,7 +19,7 @@ class Settings:
     def __init__(self, group: dict[str, Any]) -> None:
         check_options(group)
         self.potential, self._fused = group["potential"], group["fused"]
-        self.automatic = group["scale"] == "auto" and not is_euclidean(self.potential)
+        self.automatic = isinstance(group["scale"], str) and not is_euclidean(self.potential)
         self._continued = is_continued(self.potential, group["scale"])
         self.curvature = curvature_of(self.potential, group["scale"])
         self.shape = at_one(self.potential).shape

@@ -66,7 +66,8 @@ def build(rule: Rule, device: torch.device) -> Kernel:
 
 def fits(weight: Tensor) -> bool:
     """Return whether a kernel can treat a tensor as a flat array."""
-    return type(weight) in (Tensor, torch.nn.Parameter) and in_memory_order(weight).is_contiguous()
+    plain = type(weight) in (Tensor, torch.nn.Parameter) and not weight.is_neg()
+    return plain and in_memory_order(weight).is_contiguous()
 
 
 def capturing() -> bool:

@@ -117,6 +117,8 @@ def test_a_checkpoint_of_another_model_is_refused_and_changes_nothing():
         optimizer.load_state_dict(source.state_dict())
     with pytest.raises(ValueError, match=r"have \[2\] tensors, and the optimizer's \[1\]"):
         optimizer.load_state_dict(SMD([*other, torch.ones(1)]).state_dict())
+    with pytest.raises(ValueError, match=r"not one of SMD or SGD.*betas"):
+        optimizer.load_state_dict(torch.optim.Adam([torch.ones(3)]).state_dict())
     assert optimizer.param_groups[0]["lr"] == 7
     assert not optimizer.state
 

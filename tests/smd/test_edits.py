@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.utils import prune
 from torch.testing import assert_close
 
-from smd.potentials import ElasticNet, Lp, Weighted
+from smd.potentials import ElasticNet, Lp, Potential, Weighted
 from tests.cases import SKEWED, Exponential, descend
 
 RECIPE = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
@@ -124,8 +124,26 @@ def test_a_change_of_potential_keeps_the_weights(backend):
         assert_close(param.detach(), before, rtol=0, atol=1e-4)
 
 
-def test_an_edit_to_a_tensor_inside_the_potential_takes_effect(backend):
-    param, potential = backend.param(torch.zeros(2, 2)), Weighted(Lp(2), [1, 2])
+class Buffered(nn.Module, Potential):
+    def __init__(self, factors):
+        super().__init__()
+        self.register_buffer("factors", factors)
+
+    def value(self, w):
+        return self.factors * w**2 / 2
+
+    def mirror(self, w):
+        return self.factors * w
+
+    def inverse(self, z):
+        return z / self.factors
+
+
+@pytest.mark.parametrize(
+    "make", [lambda factors: Weighted(Lp(2), factors), Buffered], ids=["built in", "module"]
+)
+def test_an_edit_to_a_tensor_inside_the_potential_takes_effect(backend, make):
+    param, potential = backend.param(torch.zeros(2, 2)), make(torch.tensor([1.0, 2.0], device=backend.device))
     param.grad = torch.ones_like(param)
     optimizer = backend.optimizer([param], lr=1, potential=potential, scale=None)
     optimizer.step()

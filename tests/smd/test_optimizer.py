@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -145,6 +146,13 @@ def test_a_potential_that_overflows_is_refused_in_mid_training_too(backend):
     with pytest.raises(OverflowError, match=r"Lp\(20\).*parameter 0"):
         optimizer.step()
     assert torch.equal(param, before)
+
+
+def test_options_may_be_numpys_numbers():
+    param = torch.tensor([2.0])
+    param.grad = torch.ones(1)
+    SMD([param], np.float32(0.5), np.float64(0.9), potential=Lp(np.int64(3)), scale=np.float32(2)).step()
+    assert param.item() == pytest.approx(math.sqrt(2))
 
 
 def test_a_group_that_is_refused_is_not_added():

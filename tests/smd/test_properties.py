@@ -61,6 +61,9 @@ def test_steps_follow_the_update_in_float64(native, case):
 
     # SMD is SGD on the duals.
     duals = [unit * potential.mirror(param.detach().cpu().double() / s) for param in params]
+    least = (s * potential.inverse(torch.zeros((), dtype=torch.float64))).to(case.dtype)
+    for dual, param in zip(duals, params, strict=True):
+        dual[param.cpu() == least] = 0  # a weight that is ψ's minimum, rounded, starts at that minimum
     sgd, largest = torch.optim.SGD(duals, **options), [dual.abs() for dual in duals]
     for step in range(4):
         descend(optimizer, params, 1, size=1, seed=step)

@@ -26,7 +26,12 @@ LAYOUTS = {
     "reversed": lambda x: x.permute(3, 2, 1, 0).contiguous().permute(3, 2, 1, 0),
     "with gaps": lambda x: torch.stack([x, x], dim=-1)[..., 0],
 }
-GRAD_LAYOUTS = {**LAYOUTS, "expanded": lambda x: x[:1].expand_as(x), "sparse": lambda x: x.relu().to_sparse()}
+GRAD_LAYOUTS = {
+    **LAYOUTS,
+    "negated lazily": lambda x: torch._neg_view(x),
+    "expanded": lambda x: x[:1].expand_as(x),
+    "sparse": lambda x: x.relu().to_sparse(),
+}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
