@@ -13,9 +13,10 @@ from torch.distributed.checkpoint import state_dict as sharded
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.distributed.tensor import DTensor, Partial, Replicate, distribute_tensor
 
 from smd import SMD, total_potential
-from smd.potentials import Lp
+from smd.potentials import Lp, Weighted
 
 POTENTIALS = {"recomputed": Lp(3), "stored": Lp(1.2)}
 STEPS, STOP = 6, 3
@@ -109,12 +110,25 @@ def fsdp(rank, folder, **settings):
     return {"whole": gathered(model), "resumed": gathered(twin), "total": total_potential(model, optimizer)}
 
 
+def partial_sums(rank, folder, **settings):
+    """Under tensor parallelism a replicated weight's gradient can be a sum that is still to be taken."""
+    mesh, start = init_device_mesh("cpu", (2,)), torch.linspace(-1, 2, 5)
+    param, whole = nn.Parameter(distribute_tensor(start.clone(), mesh, [Replicate()])), start.clone()
+    param.grad, whole.grad = DTensor.from_local((1 + rank) * start, mesh, [Partial()]), 3 * start
+    for own in (param, whole):
+        SMD([own], **settings).step()
+    try:
+        SMD([param], potential=Weighted(Lp(2), torch.ones(5)))
+    except ValueError as error:
+        return {"sharded": param.detach().full_tensor(), "whole": whole, "refusal": str(error)}
+
+
 def main(rank, folder):
     torch.set_num_threads(1)
     store = (folder / "store").as_uri()
     dist.init_process_group("gloo", store, timedelta(seconds=120), world_size=2, rank=rank)
     results = {}
-    for stack, potential, fused in product((ddp, zero, fsdp), POTENTIALS, (True, False)):
+    for stack, potential, fused in product((ddp, zero, fsdp, partial_sums), POTENTIALS, (True, False)):
         own = folder / f"{stack.__name__}-{potential}-{fused}"
         own.mkdir(exist_ok=True)
         results[own.name] = stack(rank, own, **options(potential, fused))

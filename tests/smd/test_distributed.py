@@ -70,6 +70,12 @@ def test_a_sharded_checkpoint_resumes_in_one_process(folder, potential, fused):
     assert_close(model.state_dict(), single(potential, fused)[0].state_dict(), rtol=1e-11, atol=1e-12)
 
 
+def test_a_gradient_in_partial_sums_is_summed(folder, potential, fused):
+    for result in results(folder, "partial_sums", potential, fused):
+        assert_close(result["sharded"], result["whole"])
+        assert "cannot be sharded" in result["refusal"]
+
+
 def test_the_total_potential_covers_all_shards(folder, potential, fused):
     expected = total_potential(*single(potential, fused))
     assert [result["total"] for result in results(folder, "fsdp", potential, fused)] == pytest.approx(
