@@ -48,8 +48,8 @@ class Hypentropy(Potential):
         beta: That size, or a tensor with one for each coordinate.
 
     Example:
-        >>> Hypentropy(0.1).inverse(torch.tensor([-3.0, 0.01]))  # β·sinh(z)
-        tensor([-1.0018,  0.0010])
+        >>> Hypentropy(0.1).inverse(torch.tensor([-3.0, 0.1]))  # β·sinh(z)
+        tensor([-1.0018,  0.0100])
     """
 
     beta: float | Tensor = 1.0
