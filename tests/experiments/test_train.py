@@ -40,7 +40,7 @@ def test_the_model_is_the_usual_cifar_resnet18():
     assert model.layer4[1].conv2.weight.abs().max() <= (512 * 9) ** -0.5  # torch's default init
 
 
-@pytest.mark.parametrize("potential", ["l1.1", "l10", "optimal_sparse"])
+@pytest.mark.parametrize("potential", ["l1.1", "l10", "optimal_sparse", "elastic_net", "hypentropy"])
 def test_training_learns_and_logs(run, archive, potential):
     overrides = ["data=npz", f"data.path={archive()}", f"potential={potential}", "epochs=10", "batch_size=24"]
     output = run("train", *overrides, "optimizer.lr=0.01", "optimizer.fused=true")
