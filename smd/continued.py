@@ -18,7 +18,7 @@ class Continued(Potential):
     """ℓp up to a size of 1, and from there the parabola with the same slope and curvature.
 
     Near p = 1 a step grows almost in proportion to the weight. A scale that is too small then makes
-    training diverge, and one that is too large keeps a zero weight at zero for thousands of steps.
+    training diverge, and one that is too large keeps a zero weight at zero for hundreds of steps.
     With the parabola no step is larger than SGD's, so the scale can be small.
 
     Attributes:

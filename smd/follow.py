@@ -39,9 +39,8 @@ def _follow_sinh(
 ) -> Tensor:
     """Use sinh(z + δ) − sinh(z) = (e^δ − 1)(e^z + e^(−z−δ)) / 2 for z ≥ 0, which needs no logarithm."""
     beta = matched(potential.beta, weight)
-    ratio = (
-        weight * (1 / scaling.weight) * (1 / beta)
-    )  # as in the mirror map, so that a kernel shares the root
+    # This is written as in the mirror map, so that a kernel takes the square root once.
+    ratio = weight * (1 / scaling.weight) * (1 / beta)
     exp_dual = ratio.abs() + (1 + ratio * ratio).sqrt()
     outwards = torch.where(weight < 0, -change, change) * (1 / scaling.dual)
     gain = outwards.expm1() * (exp_dual + 1 / (exp_dual * outwards.exp())) * (scaling.weight * beta / 2)

@@ -8,7 +8,7 @@ from torch import Tensor
 from smd.shards import local
 
 
-def laid_out_alike(one: Tensor, other: Tensor) -> bool:
+def _laid_out_alike(one: Tensor, other: Tensor) -> bool:
     """Return whether two tensors hold each element at the same offset on the same device."""
     return (
         one.layout == other.layout == torch.strided
@@ -24,7 +24,7 @@ def laid_out_as(model: Tensor, tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """Return a tensor in a dtype and in the layout of `model`: itself if it is so already, else a copy."""
     tensor = tensor.to_dense() if tensor.layout != torch.strided else tensor
     same_kind = tensor.dtype == dtype and type(tensor) is type(model.detach()) and not tensor.is_neg()
-    if same_kind and laid_out_alike(local(tensor), local(model)):
+    if same_kind and _laid_out_alike(local(tensor), local(model)):
         return tensor
     return torch.empty_like(model, dtype=dtype).copy_(tensor.detach())
 
@@ -60,7 +60,7 @@ def overlapping(tensors: Mapping[int, Tensor]) -> set[int]:
 def layout_check(tensors: Sequence[Tensor]) -> Callable[..., bool]:
     """Return a test of whether its arguments have these tensors' types, dtypes, devices, shapes and strides.
 
-    It keeps none of them alive. This is torch.compile's own check, which is three times as fast as Python.
+    It keeps none of them alive. This is torch.compile's own check, which does them all in one call.
     """
     guards: type = torch._C._dynamo.guards.TensorGuards
     check: Callable[..., bool] = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check

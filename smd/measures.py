@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import torch
 from torch import Tensor, nn
 
+from smd.continued import Continued, is_continued
 from smd.layout import pieces
 from smd.optimizer import SMD
 from smd.options import curvature_of
@@ -104,8 +105,10 @@ def _in_units(
         raise ValueError("The optimizer trains none of these weights. Pass the model itself, not a copy.")
     for group in source.param_groups:
         potential = group["potential"]
+        continued = is_continued(potential, group["scale"])
         uniform, curvature = not at_one(potential).ndim, curvature_of(potential, group["scale"])
         for param in group["params"]:
             if param in by_weight:
                 scaling = scales.scaling(param, group, curvature)
-                yield by_weight[param], scaling.potential(potential, scaling.reach == 1), uniform, scaling
+                psi = Continued(potential, scaling.reach) if continued else potential
+                yield by_weight[param], psi, uniform, scaling

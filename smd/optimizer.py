@@ -127,7 +127,9 @@ class SMD(Optimizer):
         state_holds = watch is not None and watch.holds(self.state)
         scales, work = Scales(self.param_groups, self.state), []
         for index, group in enumerate(self.param_groups):
-            plan = self._plans.get(index) or self._plans.setdefault(index, Plan(group))
+            if index not in self._plans:
+                self._plans[index] = Plan(group)
+            plan = self._plans[index]
             work.append((plan, group, plan.refresh(group, self.state, state_holds, scales)))
             watch = watch if plan.prepared else None
         for plan, group, live in work:

@@ -34,10 +34,6 @@ class Scaling(NamedTuple):
     dual: float
     reach: float = math.inf  # see `Continued`
 
-    def potential(self, potential: Potential, continued: bool) -> Potential:
-        """Return the ψ of that formula."""
-        return Continued(cast(Lp, potential), self.reach) if continued else potential
-
 
 def is_euclidean(potential: Potential) -> bool:
     """Return whether the dual is the weight itself at every scale, so that SMD is SGD."""
@@ -81,14 +77,14 @@ class Rule:
         weight = weight.to(state_dtype(self.dtype))
         if is_euclidean(self.potential):
             return weight
-        dual = scaling.potential(self.potential, self.continued).mirror(weight * (1 / scaling.weight))
+        dual = self._psi(scaling).mirror(weight * (1 / scaling.weight))
         return scaling.dual * dual.to(weight.dtype)
 
     def weight_of(self, dual: Tensor, scaling: Scaling) -> Tensor:
         """Return the weight of a dual."""
         if is_euclidean(self.potential):
             return dual.to(self.dtype)
-        weight = scaling.potential(self.potential, self.continued).inverse(dual * (1 / scaling.dual))
+        weight = self._psi(scaling).inverse(dual * (1 / scaling.dual))
         return (scaling.weight * weight.to(dual.dtype)).to(self.dtype)
 
     def is_current(self, tensors: dict[str, Tensor], scaling: Scaling) -> Tensor:
@@ -130,3 +126,6 @@ class Rule:
         else:
             updated["weight"] = torch.where(moved == dual, weight, self.weight_of(moved, scaling))
         return updated
+
+    def _psi(self, scaling: Scaling) -> Potential:
+        return Continued(cast(Lp, self.potential), scaling.reach) if self.continued else self.potential
