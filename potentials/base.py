@@ -5,21 +5,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from smd.potentials.coordinates import at_one, probes
-from smd.potentials.roots import has_jump, invert
+from smd.potentials.roots import has_jump, invert, invert_expanding
 
 
 class Potential(ABC):
     """A strictly convex function ψ of one weight, applied to every element of a tensor.
 
     A subclass defines `value`. The other maps are derived from it, by automatic differentiation
-    and bisection, unless the subclass gives their closed forms. ψ varies by coordinate if the subclass
+    and root finding, unless the subclass gives their closed forms. ψ varies by coordinate if the subclass
     holds tensors that broadcast against the weights.
 
     Attributes:
         domain: The open interval of weights on which ψ′ is finite.
+        unbound: Whether ψ depends on the features' variances, and has yet to get them from `bind`.
 
     Example:
         >>> class Cosh(Potential):
@@ -30,6 +32,7 @@ class Potential(ABC):
     """
 
     domain: tuple[float, float] = (-math.inf, math.inf)
+    unbound: bool = False
 
     @abstractmethod
     def value(self, w: Tensor) -> Tensor:
@@ -37,7 +40,7 @@ class Potential(ABC):
 
     def mirror(self, w: Tensor) -> Tensor:
         """Return the dual ψ′(w)."""
-        return _derivative(self.value, w)
+        return derivative(self.value, w)
 
     def inverse(self, z: Tensor) -> Tensor:
         """Return the weight whose dual is z."""
@@ -45,12 +48,16 @@ class Potential(ABC):
 
     def prox(self, v: Tensor, t: float | Tensor) -> Tensor:
         """Return the w that minimises ψ(w) + (w − v)² / 2t, for t > 0."""
-        return invert(lambda w: w + t * self.mirror(w), v)
+        return invert_expanding(lambda w: w + t * self.mirror(w), v)
 
     def divergence(self, w: Tensor, reference: Tensor) -> Tensor:
         """Return the Bregman divergence ψ(w) − ψ(reference) − ψ′(reference)·(w − reference)."""
         gap = self.value(w) - self.value(reference) - self.mirror(reference) * (w - reference)
         return torch.where(w == reference, 0, gap.clamp(min=0))
+
+    def bind(self, variances: ArrayLike | Tensor) -> "Potential":
+        """Return the potential for features with these variances, Σᵢᵢ. Most do not depend on them."""
+        return self
 
     def unit_curvature(self) -> float:
         """Return what a scaled potential is divided by.
@@ -81,20 +88,31 @@ class Potential(ABC):
     def _slopes_at_one(self) -> tuple[Tensor, Tensor]:
         """Return each coordinate's mirror map's slope at 1, and its mean slope from −1 to 1."""
         (one,) = probes(self, [1.0])
-        return _derivative(self.mirror, one), (self.mirror(one) - self.mirror(-one)) / 2
+        return derivative(self.mirror, one), (self.mirror(one) - self.mirror(-one)) / 2
 
 
-def require_potential(potential: object) -> None:
-    """Raise a TypeError for anything else, such as a bare exponent or the class itself."""
+def require_potential(potential: object, bound: bool = True) -> None:
+    """Raise for anything else, such as a bare exponent or the class, and for one that awaits `bind`."""
     if not isinstance(potential, Potential):
         raise TypeError(f"potential must be a Potential object such as Lp(3), got {potential!r}.")
+    if bound and potential.unbound:
+        raise unbound_error(potential)
 
 
-def _derivative(function: Callable[[Tensor], Tensor], w: Tensor) -> Tensor:
+def unbound_error(potential: Potential) -> ValueError:
+    """Return the error for using a potential before `bind`."""
+    return ValueError(
+        f"{potential} depends on each feature's variance. Use potential.bind(variances), with the "
+        "diagonal of the covariance in a shape that broadcasts to that of the weights."
+    )
+
+
+def derivative(function: Callable[[Tensor], Tensor], w: Tensor) -> Tensor:
+    """Return the slope of an elementwise function at each weight."""
     # torch.func nests, and works under no_grad, where an optimizer's step runs.
     with torch.inference_mode(False):
         result, pull_back = torch.func.vjp(function, w.clone())[:2]
         if result.numel() > w.numel():  # the coordinates share a weight, and their slopes must not be summed
-            return _derivative(function, w.expand_as(result))
+            return derivative(function, w.expand_as(result))
         slope: Tensor = pull_back(torch.ones_like(result))[0]
     return slope

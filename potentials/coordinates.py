@@ -5,13 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 if TYPE_CHECKING:
     from smd.potentials.base import Potential
 
 _PROBE_ELEMENTS = 2**22
+
+
+def as_array(given: ArrayLike | Tensor) -> NDArray[np.float64]:
+    """Return a float64 copy of a list, an array, or a tensor on any device."""
+    if isinstance(given, Tensor):
+        given = given.detach().cpu().double().numpy()
+    return np.array(given, dtype=np.float64)
 
 
 def as_parameter(name: str, given: ArrayLike | Tensor, zero_allowed: bool = False) -> float | Tensor:

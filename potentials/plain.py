@@ -1,17 +1,20 @@
-"""Potentials as versioned plain data, so that checkpoints load without unpickling a class."""
+"""Potentials as versioned plain data, so that files and checkpoints load without unpickling a class."""
 
 import copyreg
+import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from smd.potentials.base import Potential
+from smd.potentials.base import Potential, require_potential
 from smd.potentials.coordinates import probes
 from smd.potentials.elastic_net import ElasticNet
 from smd.potentials.entropy import Entropy, Hypentropy
 from smd.potentials.lp import Lp
+from smd.potentials.spectral import SpectralTables
 from smd.potentials.tabulated import Tabulated
 from smd.potentials.weighted import Weighted
 
@@ -23,10 +26,33 @@ BUILT_IN: dict[type, tuple[str, ...]] = {
     Entropy: (),
     Hypentropy: ("beta",),
     Lp: ("p",),
+    SpectralTables: ("levels", "weights", "duals", "variances"),
     Tabulated: ("weights", "duals"),
     Weighted: ("potential", "factors"),
 }
 _KINDS = {kind.__name__: kind for kind in BUILT_IN}
+
+
+def save_potential(potential: Potential, path: str | Path) -> None:
+    """Write a built-in potential, such as ψ*, to a JSON file that `load_potential` reads back exactly."""
+    require_potential(potential, bound=False)
+    inner = potential
+    while type(inner) is Weighted:
+        inner = inner.potential
+    if type(inner) not in BUILT_IN:
+        raise TypeError(f"{type(inner).__name__} holds code, and only built-in potentials are plain data.")
+    draft = Path(f"{path}.draft")
+    draft.write_text(json.dumps(to_plain(potential), default=Tensor.tolist) + "\n", encoding="utf-8")
+    draft.replace(path)
+
+
+def load_potential(path: str | Path) -> Potential:
+    """Read a file that `save_potential` wrote. Nothing in it is run."""
+    try:
+        return from_plain(json.loads(Path(path).read_bytes()), Lp(2))
+    except (KeyError, TypeError, ValueError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} cannot be read as a saved potential: {cause}") from error
 
 
 def to_plain(potential: Potential) -> dict[str, Any]:
@@ -96,7 +122,7 @@ def _require_same(data: dict[str, Any], current: Potential) -> None:
 
 
 def _equal(own: Any, saved: Any) -> bool:
-    if isinstance(own, Potential):
+    if isinstance(own, Potential) or own is None or saved is None:
         return own is saved
     return torch.equal(*(torch.as_tensor(x, dtype=torch.float64, device="cpu") for x in (own, saved)))
 

@@ -1,12 +1,14 @@
-"""A piecewise-linear function on arbitrary knots, evaluated in constant time.
+"""Piecewise-linear functions on arbitrary knots, evaluated in constant time.
 
 The real line is cut into cells that are numbered by the leading bits of a float, so they are evenly
 spaced near zero and geometrically spaced further out. The cells are made fine enough to hold at
 most one knot each, and a cell's row (x, y, slope to the left, slope to the right) then gives the
 function in all of it. Knots too crowded for that cost a fixed number of bisections within the cell.
+Several curves share one grid, and have their rows one after another.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -34,6 +36,9 @@ class _Grid:
     @staticmethod
     def fit(knots: Tensor) -> tuple["_Grid", int]:
         """Return the grid that needs the fewest bisections, and then cells, and that number of bisections."""
+        budget = max(_CELL_BUDGET // len(knots), 2 * knots.shape[1])
+        curves = torch.arange(len(knots), device=knots.device)[:, None] << 32
+        added = (knots != 0).all(dim=1).int()  # each curve gets a knot at zero
         sizes = knots.abs()[knots != 0].sort().values
         picks = torch.linspace(0, len(sizes) - 1, 8, dtype=torch.float64, device=knots.device).long()
         candidates = []
@@ -42,9 +47,10 @@ class _Grid:
                 grid = _Grid(exponent, bits)
                 cells = grid.cell(knots)
                 half = int((cells - grid.half).abs().max())
-                if half > max(_CELL_BUDGET, 2 * len(knots)):
+                if half > budget:
                     break
-                crowd = int(cells.unique_consecutive(return_counts=True)[1].max())
+                crowd = int((curves + cells).unique_consecutive(return_counts=True)[1].max())
+                crowd = max(crowd, int(((cells == grid.half).sum(dim=1) + added).max()))
                 candidates.append((replace(grid, half=half), (crowd - 1).bit_length()))
                 if crowd == 1:
                     break
@@ -52,53 +58,38 @@ class _Grid:
 
 
 class Polyline:
-    """The function through the float64 points (x, y), continued in straight lines past both ends."""
+    """The functions through float64 points (x, y), continued in straight lines past both ends.
+
+    x and y have a row for each curve. With several, `curve` holds the int32 row for each argument.
+    """
 
     def __init__(self, x: Tensor, y: Tensor) -> None:
-        slopes = y.diff() / x.diff()
-        left, right = torch.cat([slopes[:1], slopes]), torch.cat([slopes, slopes[-1:]])
-        rows = _with_knot_at_zero(torch.stack([x, y, left, right], dim=1))
-        x, y = rows[:, 0], rows[:, 1]
-        self._grid, self._bisections = _Grid.fit(x)
-
-        # A cell starts at its first knot. An empty one takes the neighbour nearer to zero, which keeps
-        # the rounding error relative to the result.
-        cells = self._grid.cell(x)
-        numbers = torch.arange(2 * self._grid.half + 1, dtype=torch.int32, device=x.device)
-        start = torch.searchsorted(cells, numbers)
-        start -= (~torch.isin(numbers, cells) & (numbers > self._grid.half)).long()
-
-        # Sum the areas outwards from zero, for the same reason.
-        pieces, zero = x.diff() * (y[1:] + y[:-1]) / 2, int((x < 0).sum())
-        areas = torch.cat([-pieces[:zero].flip(0).cumsum(0).flip(0), x.new_zeros(1), pieces[zero:].cumsum(0)])
-
-        if self._bisections:
-            padded = torch.cat([x, x.new_full([2**self._bisections], torch.nan)])
-            self._tables = {"rows": rows, "areas": areas, "start": start.int(), "knots": padded}
-        else:
-            self._tables = {"rows": rows[start], "areas": areas[start]}
+        self._x, self._y = x, y
         self._copies: dict[tuple[str, torch.dtype, torch.device], Tensor] = {}
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, curve: Tensor | None) -> Tensor:
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
-        knot, height, left, right = self._read("rows", self._locate(wide), wide.dtype)
+        knot, height, left, right = self._read("rows", self._locate(wide, curve), wide.dtype)
         offset = wide - knot
         return (height + offset * torch.where(offset < 0, left, right)).to(torch.result_type(x, 1.0))
 
-    def integral(self, x: Tensor) -> Tensor:
+    def integral(self, x: Tensor, curve: Tensor | None) -> Tensor:
         """Return the area under the function from 0 to x."""
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
-        row = self._locate(wide)
+        row = self._locate(wide, curve)
         knot, height, *_ = self._read("rows", row, wide.dtype)
         (area,) = self._read("areas", row, wide.dtype)
-        return (area + (wide - knot) * (height + self(wide)) / 2).to(torch.result_type(x, 1.0))
+        return (area + (wide - knot) * (height + self(wide, curve)) / 2).to(torch.result_type(x, 1.0))
 
-    def _locate(self, x: Tensor) -> Tensor:
+    def _locate(self, x: Tensor, curve: Tensor | None) -> Tensor:
         """Return the row of a knot that has no other knot between itself and x."""
-        row = self._grid.cell(x.detach())
-        if self._bisections:
+        grid, bisections, _ = self._layout
+        row = grid.cell(x.detach())
+        if curve is not None:
+            row = row + curve.to(x.device) * (2 * grid.half + 1)
+        if bisections:
             (row,) = self._read("start", row, torch.int32)
-            for level in reversed(range(self._bisections)):
+            for level in reversed(range(bisections)):
                 ahead = row + 2**level
                 (knot,) = self._read("knots", ahead, x.dtype)
                 row = torch.where(x >= knot, ahead, row)
@@ -107,9 +98,46 @@ class Polyline:
     def _read(self, name: str, row: Tensor, dtype: torch.dtype) -> tuple[Tensor, ...]:
         key = (name, dtype, row.device)
         if key not in self._copies:
-            table = self._tables[name]
+            table = self._layout[2][name]
             self._copies[key] = table.reshape(len(table), -1).to(row.device, dtype)
         return embedding(row, self._copies[key]).unbind(-1)
+
+    @cached_property
+    def _layout(self) -> tuple[_Grid, int, dict[str, Tensor]]:
+        """The grid, the number of bisections and the tables. The theory never needs them."""
+        with torch.inference_mode(False):
+            grid, bisections = _Grid.fit(self._x)
+            parts = [_tables(x, y, grid, bisections) for x, y in zip(self._x, self._y, strict=True)]
+            first = 0
+            for part in parts if bisections else []:
+                part["start"] += first
+                first += len(part["rows"])
+            return grid, bisections, {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def _tables(x: Tensor, y: Tensor, grid: _Grid, bisections: int) -> dict[str, Tensor]:
+    """Return one curve's part of each table."""
+    slopes = y.diff() / x.diff()
+    left, right = torch.cat([slopes[:1], slopes]), torch.cat([slopes, slopes[-1:]])
+    rows = _with_knot_at_zero(torch.stack([x, y, left, right], dim=1))
+    x, y = rows[:, 0], rows[:, 1]
+
+    # A cell starts at its first knot. An empty one takes the neighbour nearer to zero, which keeps
+    # the rounding error relative to the result.
+    cells = grid.cell(x)
+    numbers = torch.arange(2 * grid.half + 1, dtype=torch.int32, device=x.device)
+    start = torch.searchsorted(cells, numbers)
+    start -= (~torch.isin(numbers, cells) & (numbers > grid.half)).long()
+
+    # Sum the areas outwards from zero, for the same reason.
+    pieces, zero = x.diff() * (y[1:] + y[:-1]) / 2, int((x < 0).sum())
+    areas = torch.cat([-pieces[:zero].flip(0).cumsum(0).flip(0), x.new_zeros(1), pieces[zero:].cumsum(0)])
+
+    if not bisections:
+        return {"rows": rows[start], "areas": areas[start]}
+    gap = rows.new_full([2**bisections, 4], torch.nan)  # no bisection steps onto it, or into the next curve
+    rows, areas = torch.cat([rows, gap]), torch.cat([areas, gap[:, 0]])
+    return {"rows": rows, "areas": areas, "start": start.int(), "knots": rows[:, 0]}
 
 
 def _with_knot_at_zero(rows: Tensor) -> Tensor:

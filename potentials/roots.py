@@ -1,9 +1,12 @@
-"""Bisections on an increasing elementwise function, for what has no closed form."""
+"""Roots of an increasing elementwise function, for what has no closed form."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+
+_ROUNDING = 2 * torch.finfo(torch.float64).eps
+_TINY = torch.finfo(torch.float64).tiny
 
 
 def invert(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
@@ -36,6 +39,44 @@ def invert(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
 
     size = torch.where(low == 0, low, high).view(torch.float64)
     return torch.where(goal.isnan(), goal, side * size).to(dtype)
+
+
+def invert_expanding(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
+    """Return what `invert` does, in far fewer calls, for a function whose slope is at least 1.
+
+    That slope gives a bracket, which Chandrupatla's method closes. What it leaves open is bisected.
+    """
+    goal = target.detach().double()
+    gap = goal - function(torch.zeros_like(goal)).detach()
+    if not gap.isfinite().all():
+        return invert(function, target)
+
+    # The newest point and the other end hold the root between them. A kink at zero shows at once.
+    other, newest = gap.sign() * _TINY, gap * (1 + 1e-9)
+    other_miss, miss = function(other).detach() - goal, function(newest).detach() - goal
+    done = other_miss * gap.sign() >= 0
+    root, share = torch.zeros_like(gap), (miss / (miss - other_miss)).nan_to_num(0.5).clamp(0.1, 0.9)
+    for _ in range(24):
+        if done.all():
+            break
+        trial = newest + share * (other - newest)
+        trial_miss = function(trial).detach() - goal
+        same = (trial_miss > 0) == (miss > 0)
+        dropped, dropped_miss = torch.where(same, newest, other), torch.where(same, miss, other_miss)
+        other, other_miss = torch.where(same, other, newest), torch.where(same, other_miss, miss)
+        newest, miss = trial, trial_miss
+        least = _ROUNDING * (newest / (other - newest)).abs()
+        root = torch.where(done, root, newest)
+        done = done | (miss.abs() <= _ROUNDING * goal.abs()) | ((least > 0.5) & miss.isfinite())
+
+        across, fall = (newest - other) / (dropped - other), (miss - other_miss) / (dropped_miss - other_miss)
+        parabola = miss / (other_miss - miss) * dropped_miss / (other_miss - dropped_miss) + (
+            (dropped - newest) / (other - newest) * miss / (dropped_miss - miss)
+        ) * (other_miss / (dropped_miss - other_miss))
+        safe = (fall * fall < across) & ((1 - fall).square() < 1 - across)
+        share = torch.where(safe, parabola, 0.5).clamp(least, 1 - least)
+    root = root.to(torch.result_type(target, 1.0))
+    return root if done.all() else torch.where(done, root, invert(function, target))
 
 
 def has_jump(function: Callable[[Tensor], Tensor], grid: Tensor) -> bool:

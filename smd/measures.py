@@ -10,6 +10,7 @@ from smd.layout import pieces
 from smd.optimizer import SMD
 from smd.options import curvature_of
 from smd.potentials import Potential
+from smd.potentials.base import require_potential
 from smd.potentials.coordinates import at_one
 from smd.rule import Scaling
 from smd.scale import Scales
@@ -95,6 +96,7 @@ def _in_units(
 ) -> Iterator[tuple[tuple[Tensor, ...], Potential, bool, Scaling]]:
     """Yield each row with its potential, whether all coordinates share that, and its units."""
     if isinstance(source, Potential):
+        require_potential(source)
         uniform = not at_one(source).ndim
         yield from ((row, source, uniform, Scaling(1.0, 1.0)) for row in rows)
         return
