@@ -88,6 +88,11 @@ class SpectralTables(Tables):
         )
 
     @property
+    def borders(self) -> Tensor:
+        """The variances at which one table gives way to the next."""
+        return self.levels[:-1].sqrt() * self.levels[1:].sqrt()
+
+    @property
     def curve(self) -> Tensor:
         if self.unbound:
             raise unbound_error(self)
@@ -98,6 +103,12 @@ class SpectralTables(Tables):
         bound._choose(variances)
         return bound
 
+    def unbind(self) -> Self:
+        """Return the tables as they were before `bind`."""
+        twin = copy.copy(self)
+        twin.unbound, twin.variances = True, None
+        return twin
+
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))  # it shares the tables, which pickling would build again
         vars(twin).update(vars(self))
@@ -106,7 +117,7 @@ class SpectralTables(Tables):
     def _choose(self, variances: ArrayLike | Tensor) -> None:
         given = _checked(variances)
         levels = self.levels.to(given.device)
-        curve = torch.bucketize(given.contiguous(), levels[:-1].sqrt() * levels[1:].sqrt())
+        curve = torch.bucketize(given.contiguous(), self.borders.to(given.device))
         ratios = given / levels[curve]
         if (far := (ratios > _FURTHEST) | (ratios < 1 / _FURTHEST)).any():
             raise ValueError(

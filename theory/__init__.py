@@ -4,21 +4,35 @@ Equation numbers are those of "Optimal Implicit Bias in Linear Regression".
 """
 
 from smd.theory.bounds import Bound, lower_bound
+from smd.theory.compression import prune, quantize
+from smd.theory.densities import Laplace, Uniform
+from smd.theory.fitting import fit_prior
+from smd.theory.mixtures import Gaussian, GaussianMixture, Rademacher, SparseGaussian
 from smd.theory.optimal import optimal_potential
-from smd.theory.priors import Gaussian, GaussianMixture, Rademacher, SparseGaussian
+from smd.theory.prior import Prior
 from smd.theory.problem import Data, Problem
 from smd.theory.risk import Prediction, predict
+from smd.theory.spectrum import Spectrum
+from smd.theory.weights import WeightDistribution
 
 __all__ = [
     "Bound",
     "Data",
     "Gaussian",
     "GaussianMixture",
+    "Laplace",
     "Prediction",
+    "Prior",
     "Problem",
     "Rademacher",
     "SparseGaussian",
+    "Spectrum",
+    "Uniform",
+    "WeightDistribution",
+    "fit_prior",
     "lower_bound",
     "optimal_potential",
     "predict",
+    "prune",
+    "quantize",
 ]

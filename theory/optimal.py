@@ -1,28 +1,36 @@
-"""Theorem 3.6: the potential with the least risk, as a table."""
+"""Theorem 3.6: the potential with the least risk, as a table for each eigenvalue."""
+
+import math
 
 import numpy as np
 
-from smd.potentials import Tabulated
-from smd.theory.bounds import decreasing_score, lower_bound
+from smd.potentials import SpectralTables, Tabulated
+from smd.theory.bounds import KINKED, decreasing_score, lower_bound
 from smd.theory.channel import Channel
-from smd.theory.priors import Array
+from smd.theory.curve import Curve
+from smd.theory.levels import Levels
+from smd.theory.prior import Array
 from smd.theory.problem import Problem
 from smd.theory.risk import predict
 
-_CURVE_ERROR = 1e-3  # relative to the spread of the weights and of the duals
 _ALLOWED_EXCESS = 0.005  # over the bound, for the sake of curvature
-_SLOPE_FLOORS = (3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6)  # relative to the mirror map's typical slope
+_SLOPE_FLOORS = (3e-2, 1e-2, 3e-3, *np.logspace(-3, -10, 8))  # relative to the mirror map's typical slope
+_MOST_OWN_TABLES = 64  # beyond that, near eigenvalues share a table
+_SHARED_WIDTHS = (0.15, 0.04, 0.01)  # of the eigenvalues that share, in their logarithm
 
 
-def optimal_potential(problem: Problem) -> Tabulated:
+def optimal_potential(problem: Problem) -> Tabulated | SpectralTables:
     """Return the separable convex potential ψ* whose interpolator has the least risk.
 
     With ξ the score of V at the bound, made decreasing, equation (13) is the curve
 
-        w(v) = v + t·ξ(v)        ψ*′(w(v)) = −ξ(v)        t = α²/δ − σ²/(1 − δ)
+        w(v) = v + t·ξ(v)        ψ*′(w(v)) = −ξ(v)        t = (α²/δ − σ²/(1 − δ)) / Λ²
 
     Where the paper's condition fails, ψ* has straight pieces, across which SMD's weights would jump.
     They get a slight curvature, and the predicted risk stays within 0.5% of `lower_bound`.
+
+    If the spectrum has several eigenvalues, ψ* depends on Σᵢᵢ. `predict` takes it as it is, and `SMD`
+    and `interpolate` take `.bind(variances)`.
 
     Raises:
         ValueError: If the problem is noiseless and can be recovered exactly, as many potentials then do.
@@ -34,56 +42,44 @@ def optimal_potential(problem: Problem) -> Tabulated:
         (0.7537, 0.7537)
     """
     risk = lower_bound(problem).risk
-    if risk == 0:
+    if risk <= problem.least_risk > problem.noise_floor:
         raise ValueError(
             f"There is no unique optimal potential for {problem}: many recover the weights exactly."
         )
-    channel = Channel(problem, risk)
-    duals = -decreasing_score(channel)
-    weights = channel.v - (risk / problem.delta - problem.noise_floor) * duals
-
-    # In these units the curve's typical slope is 1. Without noise, atoms can make the weights constant.
-    dual_unit = _spread(duals, channel.mass)
-    weight_unit = max(_spread(weights, channel.mass), 1e-3 * _spread(channel.v, channel.mass))
-    curve = np.stack([weights / weight_unit, duals / dual_unit])
-
-    # Build outwards from a knot at V's median, so that a symmetric prior has its minimum at exactly 0.
-    shares = np.cumsum(channel.mass) - channel.mass / 2
-    centre = np.array([[np.interp(0.5, shares, values)] for values in curve])
-    centre[np.abs(centre) < _CURVE_ERROR] = 0
-    below = _simplify(np.hstack([centre, curve[:, shares < 0.49][:, ::-1]]))
-    above = _simplify(np.hstack([centre, curve[:, shares > 0.51]]))
-    for floor in _SLOPE_FLOORS:
-        lower, upper = (np.cumsum(_bent_pieces(half, floor), axis=1) for half in (-below, above))
-        bent_weights, bent_duals = np.hstack([centre - lower[:, ::-1], centre, centre + upper])
-        table = Tabulated(bent_weights * weight_unit, bent_duals * dual_unit)
-        if predict(problem, table).risk <= (1 + _ALLOWED_EXCESS) * risk:
-            return table
+    few = len(problem.levels) <= _MOST_OWN_TABLES
+    for width in (0.0,) if few else _SHARED_WIDTHS:
+        levels = problem.levels.representatives(width)
+        curves, before = _curves(problem, levels, risk), math.inf
+        for floor in _SLOPE_FLOORS:
+            potential = _tables(levels.variances, [curve.knots(floor) for curve in curves])
+            excess = predict(problem, potential).risk / risk - 1
+            if excess <= _ALLOWED_EXCESS:
+                return potential
+            if not few and before * 0.9 < excess < 0.1:
+                break  # the sharing is to blame
+            before = excess
     raise RuntimeError(f"No table with usable curvature comes within 0.5% of the bound for {problem}.")
 
 
-def _spread(values: Array, mass: Array) -> float:
-    return float(np.sqrt(mass @ (values - mass @ values) ** 2))
+def _curves(problem: Problem, levels: Levels, risk: float) -> list[Curve]:
+    channel = Channel(levels, risk / problem.delta, parts=KINKED)
+    duals, steps = -decreasing_score(channel), (risk / problem.delta - problem.noise_floor) / levels.variances
+    # Neighbouring panels share a node.
+    return [
+        Curve(*(x[rows, 1:].ravel() for x in (channel.v, duals, channel.mass)), step, problem.delta)
+        for rows, step in zip(channel.rows_by_level(), steps, strict=True)
+    ]
 
 
-def _simplify(curve: Array) -> Array:
-    """Return the few points of a 2 × n curve whose chords stay near it (Ramer–Douglas–Peucker).
-
-    A small table stays in the processor's cache.
-    """
-    knots, pending = [0], [curve.shape[1] - 1]
-    while pending:
-        first, last = knots[-1], pending[-1]
-        dx, dy = curve[:, first : last + 1] - curve[:, [first]]
-        areas = np.abs(dx * dy[-1] - dy * dx[-1])
-        if areas.max() > _CURVE_ERROR * np.hypot(dx[-1], dy[-1]):
-            pending.append(first + int(areas.argmax()))
-        else:
-            knots.append(pending.pop())
-    return curve[:, knots]
-
-
-def _bent_pieces(curve: Array, floor: float) -> Array:
-    """Return each piece's run and rise, with its slope kept between `floor` and the reciprocal."""
-    pieces = np.diff(curve, axis=1)
-    return np.maximum(pieces, floor * pieces[::-1])
+def _tables(variances: Array, knots: list[Array]) -> Tabulated | SpectralTables:
+    if len(knots) == 1:
+        return Tabulated(*knots[0])
+    # The tables must be of one length, so the shorter ones go on along their last piece.
+    length = max(own.shape[1] for own in knots)
+    longer = [
+        np.hstack([own, own[:, -1:] + np.diff(own[:, -2:]) * np.arange(1, length - own.shape[1] + 1)])
+        for own in knots
+    ]
+    order = np.argsort(variances)
+    weights, duals = np.stack(longer, axis=1)[:, order]
+    return SpectralTables(variances[order], weights, duals)

@@ -1,15 +1,19 @@
 """The regression problem, which feeds both the theory and a simulation."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from smd.theory.priors import GaussianMixture
+from smd.theory.levels import MOST_LEVELS, Levels
+from smd.theory.prior import Prior
+from smd.theory.spectrum import ISOTROPIC, Spectrum
+
+_NEGLIGIBLE = 1e-16  # as a share of the labels' variance; beyond it, rounding hides τH beside B
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +21,7 @@ class Data:
     """One draw of a `Problem`, in float64 tensors.
 
     Attributes:
-        X: The m × n features, with rows from N(0, Σ/n).
+        X: The m × n features, whose rows have covariance Σ/n.
         y: The m labels, X·beta plus noise.
         beta: The n true weights.
         variances: The diagonal of Σ.
@@ -40,12 +44,13 @@ class Data:
 
 @dataclass(frozen=True)
 class Problem:
-    """Linear regression on isotropic Gaussian features, with fewer samples than weights.
+    """Linear regression on independent Gaussian features, with fewer samples than weights.
 
     Args:
         delta: Samples per weight, m/n, between 0 and 1.
         sigma: The standard deviation of the noise on the labels.
-        prior: The distribution of each true weight.
+        prior: The distribution of each true weight, or a function from an eigenvalue to that.
+        spectrum: The distribution of the features' variances. By default all are 1.
 
     Example:
         >>> from smd.theory import Rademacher
@@ -56,15 +61,23 @@ class Problem:
 
     delta: float
     sigma: float
-    prior: GaussianMixture
+    prior: Prior | Callable[[float], Prior]
+    spectrum: Spectrum = ISOTROPIC
+    levels: Levels = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not 0 < self.delta < 1:
             raise ValueError(f"delta is samples per weight and must lie between 0 and 1, got {self.delta}.")
         if not 0 <= self.sigma < math.inf:
             raise ValueError(f"sigma must be finite and not negative, got {self.sigma}.")
-        if not isinstance(self.prior, GaussianMixture):
-            raise TypeError(f"prior must be a prior such as SparseGaussian(0.3), got {self.prior!r}.")
+        if not isinstance(self.spectrum, Spectrum):
+            raise TypeError(f"spectrum must be a Spectrum(eigenvalues), got {type(self.spectrum).__name__}.")
+        # A float32 scalar would take the arithmetic down to its own precision.
+        object.__setattr__(self, "delta", float(self.delta))
+        object.__setattr__(self, "sigma", float(self.sigma))
+        object.__setattr__(self, "levels", _levels(self.prior, self.spectrum))
+        if self.levels.power == 0:
+            raise ValueError("The prior must not be zero throughout.")
 
     @property
     def noise_floor(self) -> float:
@@ -72,17 +85,50 @@ class Problem:
         return self.sigma**2 / (1 - self.delta)
 
     @property
-    def euclidean_risk(self) -> float:
-        """The risk of the minimum-ℓ2 interpolator, which has a closed form."""
-        return self.noise_floor + (1 - self.delta) * self.prior.second_moment
+    def typical_risk(self) -> float:
+        """The risk of the interpolator with the least wᵀΣw, which is ℓ2's if the features are isotropic."""
+        return self.noise_floor + (1 - self.delta) * self.levels.power
 
-    def sample(self, n: int, seed: int | Sequence[int] = 0) -> Data:
-        """Draw n true weights and round(δ·n) samples, without touching any global random state."""
+    @property
+    def least_risk(self) -> float:
+        """The least risk that the theory looks for. Reaching it without noise is exact recovery."""
+        return max(self.noise_floor, _NEGLIGIBLE * self.levels.power)
+
+    def sample(self, n: int, seed: int | Sequence[int] = 0, features: Prior | None = None) -> Data:
+        """Draw n variances and true weights and round(δ·n) samples, without any global random state.
+
+        `features` gives the shape of the features' distribution, if that is not to be Gaussian.
+        """
         m = round(self.delta * n)
         if not 0 < m < n:
             raise ValueError(f"n={n} is too small for delta={self.delta}: it gives {m} samples.")
+        if not (features is None or (isinstance(features, Prior) and features.variance > 0)):
+            raise ValueError(f"features must be a prior with some spread, such as Laplace(), got {features!r}.")
         rng = np.random.default_rng(seed)
-        beta = torch.from_numpy(self.prior.sample(n, rng))
-        features = torch.from_numpy(rng.normal(scale=n**-0.5, size=(m, n)))
-        labels = features @ beta + self.sigma * torch.from_numpy(rng.standard_normal(m))
-        return Data(features, labels, beta, torch.ones_like(beta), self.sigma)
+        level, beta = self.levels.sample(n, rng)
+        variances = self.levels.variances[level]
+        if features is None:
+            entries = rng.standard_normal((m, n))
+        else:
+            entries = (features.sample(m * n, rng).reshape(m, n) - features.mean) / features.variance**0.5
+        entries *= np.sqrt(variances) * n**-0.5
+        rows, weights = torch.from_numpy(entries), torch.from_numpy(beta)
+        labels = rows @ weights + self.sigma * torch.from_numpy(rng.standard_normal(m))
+        return Data(rows, labels, weights, torch.from_numpy(variances), self.sigma)
+
+
+def _levels(prior: Prior | Callable[[float], Prior], spectrum: Spectrum) -> Levels:
+    if isinstance(prior, Prior):
+        return Levels.join([(prior, spectrum.values, spectrum.weights)])
+    places: dict[Prior, list[int]] = {}
+    for place, value in enumerate(spectrum.values.tolist()):
+        own = prior(value) if callable(prior) and not isinstance(prior, type) else prior
+        if not isinstance(own, Prior):
+            raise TypeError(
+                "prior must be a prior such as SparseGaussian(0.3), or a function from an eigenvalue to "
+                f"one, got {own!r}."
+            )
+        places.setdefault(own, []).append(place)
+        if len(places) > MOST_LEVELS:
+            raise ValueError(f"A problem may have at most {MOST_LEVELS:,} different priors. Use fewer eigenvalues.")
+    return Levels.join((own, spectrum.values[at], spectrum.weights[at]) for own, at in places.items())

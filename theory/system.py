@@ -1,0 +1,196 @@
+"""System (6), in the logarithms of α² and θ = α/(u√δ), and its solvers."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+
+from smd.potentials import Potential
+from smd.theory.channel import Channel, Edges
+from smd.theory.levels import Levels
+from smd.theory.prior import Array
+from smd.theory.problem import Problem
+from smd.theory.shrinkage import Shrinkage
+
+_ACCURACY = 1e-7  # what one panel's error may do to the risk, by an estimate that errs on the safe side
+_ROUNDING = 32 * np.finfo(np.float64).eps
+_LOG_RANGE = 680.0  # of float64, with room for the eigenvalues
+_MOST_NODES = 2 * 10**7
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The two equations at one point. Each of `slope` and `ratio` is followed by its two derivatives.
+
+    Attributes:
+        slope: E[η′(V)], which is δ at the solution.
+        ratio: σ² + E[Λ²(η(V) − B)²] over α², which is 1 at the solution.
+        resolved: Whether the quadrature was as accurate as asked.
+    """
+
+    slope: Array
+    ratio: Array
+    resolved: bool
+
+
+class System:
+    """The equations for one potential. Each evaluation refines the quadrature for the next."""
+
+    def __init__(self, problem: Problem, potential: Potential, levels: Levels) -> None:
+        self.problem, self.levels, self.shrinkage = problem, levels, Shrinkage.of(potential, levels)
+        self._graph, self._graph_level = self.shrinkage.corners
+        self._lowest = math.log(problem.least_risk)
+        self._highest = math.log(problem.typical_risk) + 40
+        self.log_risk, self.log_theta = math.log(problem.typical_risk), math.nan
+
+    def solve(self, start: "System | None" = None) -> float:
+        """Find `log_risk` and `log_theta`, and return the risk."""
+        with np.errstate(all="ignore"):  # a wild step may overflow, and is then caught as unconverged
+            if start is None:
+                noise = self.problem.typical_risk / self.problem.delta / self.levels.variances
+                sizes = np.sqrt(self.levels.second_moments + noise)
+                self.log_theta = self.shrinkage.guess(sizes, self.levels.shares, self.problem.delta)
+            else:
+                self.log_risk, self.log_theta = start.log_risk, start.log_theta
+            first = self.log_risk, self.log_theta
+            if not self._by_newton():
+                self._graph, self._graph_level = self.shrinkage.corners
+                self.log_risk, self.log_theta = first
+                self._by_brackets()
+        return math.exp(self.log_risk) if self.log_risk > self._lowest else self.problem.noise_floor
+
+    def channel(self, *cuts: Edges, parts: int = 1) -> Channel:
+        """Return the quadrature at the present point."""
+        kinks = self.shrinkage.cuts(self._graph, self._graph_level, math.exp(self.log_theta))
+        return Channel(self.levels, math.exp(self.log_risk) / self.problem.delta, kinks, *cuts, parts=parts)
+
+    def _by_newton(self) -> bool:
+        """Try Newton's method, in a few steps. The solution is unique, so any root will do."""
+        delta, radius, last, tolerance = self.problem.delta, 4.0, 0.0, _ACCURACY
+        for _ in range(25):
+            sides = self._sides(tolerance)
+            slope, slope_by_risk, slope_by_theta = sides.slope
+            ratio, ratio_by_risk, ratio_by_theta = sides.ratio
+            if not np.isfinite([sides.slope, sides.ratio]).all():
+                return False
+
+            # The log odds of the slope are linear in log θ for ℓ2, and nearly so for the rest.
+            slope = min(max(slope, 1e-13), 1 - 1e-13)
+            gap = math.log(slope * (1 - delta) / ((1 - slope) * delta))
+            theta_step = gap * slope * (1 - slope) / max(-slope_by_theta, 1e-300)
+            risk_step, sensitivity = 0.0, 1.0
+            if abs(theta_step) > radius:
+                theta_step = math.copysign(radius, theta_step)
+                radius *= 2 if theta_step * last > 0 else 0.7
+                last = theta_step
+            elif abs(gap) < 0.5:
+                # Along the curve on which the first equation holds, the ratio is nearly linear in 1/α².
+                follow = slope_by_risk / max(-slope_by_theta, 1e-300)
+                sensitivity = max(-ratio_by_risk - ratio_by_theta * follow, 1e-5)
+                excess = (ratio + ratio_by_theta * theta_step - 1) / sensitivity
+                risk_step = max(-math.log1p(-min(excess, 0.9)), self._lowest - self.log_risk)
+                theta_step += follow * risk_step
+            self.log_risk = max(self.log_risk + risk_step, self._lowest)
+            self.log_theta += theta_step
+            if abs(self.log_theta) > _LOG_RANGE or self.log_risk > self._highest:
+                return False
+            if sides.resolved and max(abs(gap), abs(risk_step)) < 1e-4:
+                if tolerance <= 2 * _ACCURACY * sensitivity:
+                    return True
+            tolerance = _ACCURACY * min(sensitivity, 1)
+        return False
+
+    def _by_brackets(self) -> None:
+        """Bracket the risk, and inside that θ.
+
+        The inner equation is (6b), which is monotone in θ for every potential, as (6a) is not. What is
+        left is the derivative of a convex function of α.
+        """
+        potential = self.shrinkage.potential
+
+        def constraint(log_theta: float) -> float:
+            self.log_theta = log_theta
+            slope, ratio = self._resolved_sides()
+            return 2 * slope / self.problem.delta - ratio - 1
+
+        def excess(log_risk: float) -> float:
+            self.log_risk = log_risk
+            self.log_theta = falling_root(constraint, self.log_theta, -_LOG_RANGE, _LOG_RANGE, 1e-15)
+            if self.log_theta == _LOG_RANGE:
+                raise RuntimeError(
+                    f"No multiple of {potential} solves system (6) for {self.problem}. "
+                    "The potential must be convex, and grow on both sides of its minimum."
+                )
+            return self._resolved_sides()[1] - 1
+
+        left = excess(falling_root(excess, self.log_risk, self._lowest, self._highest))
+        recovered = self.log_risk == self._lowest
+        if not (abs(constraint(self.log_theta)) < 1e-6 and (recovered or abs(left) < 1e-6)):
+            raise RuntimeError(
+                f"System (6) has no solution for {potential} on {self.problem}. If the potential has a "
+                "bounded domain, no weights inside it may fit the data."
+            )
+
+    def _resolved_sides(self) -> tuple[float, float]:
+        for _ in range(30):
+            sides = self._sides(1e-2 * _ACCURACY)
+            if sides.resolved and math.isfinite(sides.ratio[0]):
+                return float(sides.slope[0]), float(sides.ratio[0])
+        raise RuntimeError(
+            f"The expectations for {self.shrinkage.potential} on {self.problem} have not converged. "
+            "check_potential tells whether its prox is finite and right."
+        )
+
+    def _sides(self, tolerance: float) -> Sides:
+        """Evaluate the equations, with derivatives moved onto V's density so that η need not be smooth."""
+        channel, theta, delta = self.channel(), math.exp(self.log_theta), self.problem.delta
+        v, mass, score, noise = channel.v, channel.mass, channel.score, channel.tau**2
+        w = self.shrinkage(v, channel.level, theta)
+        pull, slopes = v - w, channel.slopes(w)
+        drift = self.shrinkage.drift(v, w, slopes)
+
+        # With the pull V − η(V): E[η′] = 1 + E[pull·ξ], and the left side of (6b) is E[pull²/τ²].
+        by_score, by_pull = mass * score, mass * pull / noise
+        slope = np.array(
+            [
+                1 + (by_score * pull).sum(),
+                (mass * slopes * channel.bend * noise).sum() / 2,
+                -(by_score * drift).sum(),
+            ]
+        )
+        square = (by_pull * pull).sum()
+        pulled = np.array([square, (by_score * pull * (slopes - 1)).sum() - square, -2 * (by_pull * drift).sum()])
+        noise_share = self.problem.sigma**2 / math.exp(self.log_risk)
+        ratio = (pulled + 2 * slope - [1, 0, 0]) / delta + [noise_share, -noise_share, 0]
+
+        rough = channel.roughness(w) - _ROUNDING * np.abs(v[:, 0])
+        errors = rough * (np.abs(by_score) + np.abs(by_pull)).sum(axis=1)
+        far = min(abs(slope[0] / delta - 1) + abs(ratio[0] - 1), 1)
+        rows, columns = channel.splits(errors / (delta * max(tolerance, 1e-5 * far**2)))
+        if len(rows) and v.size < _MOST_NODES:
+            level = channel.level[rows]
+            points = self.shrinkage.graph(v[rows, columns], w[rows, columns], level, theta)
+            self._graph = np.hstack([self._graph, points])
+            self._graph_level = np.concatenate([self._graph_level, level])
+        return Sides(slope, ratio, not len(rows))
+
+
+def falling_root(function: Callable[[float], float], start: float, lowest: float, highest: float, tolerance: float = 1e-10) -> float:
+    """Return where a function falls through zero, or the limit that it reaches first."""
+    known: dict[float, float] = {}
+
+    def remembered(x: float) -> float:
+        # A finer quadrature could flip the sign at a bracket's end.
+        if x not in known:
+            known[x] = function(x)
+        return known[x]
+
+    here, stride = start, 0.5 if remembered(start) > 0 else -0.5
+    while here != (highest if stride > 0 else lowest):
+        there = min(max(here + stride, lowest), highest)
+        if remembered(there) * stride < 0:
+            return float(brentq(remembered, here, there, xtol=tolerance))
+        here, stride = there, 2 * stride
+    return here
