@@ -12,6 +12,7 @@ from smd.potentials.coordinates import at_one, probes
 
 _ROUNDING = 64 * torch.finfo(torch.float64).eps
 _GAP = 1e-4  # between a weight and the neighbours that give its slopes, as a share of its size
+_FEW_SIZES = torch.tensor([0.03, 0.11, 0.37, 0.9, 1.7], dtype=torch.float64, device="cpu")
 
 # A law takes weights and a tolerance, and yields where it is broken, with what that means.
 _Law = Callable[[Potential, Tensor, float], Iterator[tuple[Tensor, str]]]
@@ -48,10 +49,14 @@ def check_potential(potential: Potential, *, reach: float = 5.0, tolerance: floa
 
 def require_trainable(potential: Potential) -> None:
     """Raise for the gross faults that would make SMD go wrong without a sign. This is quick."""
-    sizes = torch.tensor([0.03, 0.11, 0.37, 0.9, 1.7], dtype=torch.float64, device="cpu")
-    _require(potential, sizes, 1e-2, _elementwise, share=True)
-    _require(potential, sizes, 1e-2, partial(_convex, gaps=(0.5,)), share=True)
-    _require(potential, sizes, 1e-2, _inverse, share=True)
+    _require(potential, _FEW_SIZES, 1e-2, _elementwise, share=True)
+    require_convex(potential)
+    _require(potential, _FEW_SIZES, 1e-2, _inverse, share=True)
+
+
+def require_convex(potential: Potential) -> None:
+    """Raise if a potential is plainly not convex. It may have straight pieces."""
+    _require(potential, _FEW_SIZES, 1e-2, partial(_convex, gaps=(0.5,)), share=True)
 
 
 def _require(potential: Potential, sizes: Tensor, tolerance: float, *laws: _Law, share: bool = False) -> None:

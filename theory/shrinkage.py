@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smd.potentials import Lp, Potential
+from smd.potentials import Lp, Potential, SpectralTables, Tabulated
 from smd.potentials.base import derivative
+from smd.potentials.check import require_convex
 from smd.potentials.coordinates import at_one
 from smd.potentials.tabulated import Tables
 from smd.theory.channel import Edges
@@ -27,6 +28,9 @@ class Shrinkage:
 
     def __init__(self, potential: Potential, levels: Levels) -> None:
         self.potential, self._variances = potential, levels.variances
+        if type(potential) in (Lp, Tabulated, SpectralTables):
+            return  # the checks would take longer than the solution
+        require_convex(self._at(np.arange(len(levels))))
         if not potential.unbound and at_one(potential).ndim:
             raise ValueError(
                 f"predict needs one ψ for all coordinates, but {potential} varies by coordinate. If that is "

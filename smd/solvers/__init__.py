@@ -1,0 +1,1 @@
+"""Exact solvers for the weights at which mirror descent ends."""
