@@ -87,6 +87,4 @@ def choose_potential(
             return entry, named[entry]
         names = " or ".join(f'"{name}"' for name in ("optimal", *named))
         raise ValueError(f"Each of potentials must be a number p or {names}, got {entry!r}.")
-    potential = Lp(entry)
-    potential.require_invertible()
-    return f"l{entry:g}", potential
+    return f"l{entry:g}", Lp(entry)

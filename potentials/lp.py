@@ -37,9 +37,14 @@ class Lp(Potential):
     def __repr__(self) -> str:
         return f"Lp({self.p:.15g})"
 
+    @property
+    def invertible(self) -> bool:
+        """Whether the mirror map has an inverse, as SMD needs."""
+        return 1 < self.p < math.inf
+
     def require_invertible(self) -> None:
         """Raise a ValueError that names a substitute if the mirror map has no inverse."""
-        if self.p in (1, math.inf):
+        if not self.invertible:
             raise ValueError(
                 f"{self} is not strictly convex, so its mirror map has no inverse and SMD cannot train "
                 f"with it. Use {'Lp(1.1) or ElasticNet' if self.p == 1 else 'Lp(10)'} instead."

@@ -74,7 +74,9 @@ class SpectralTables(Tables):
         super().__init__(weights, duals, ndim=2)
         self.levels = _checked(as_array(levels))
         if self.levels.shape != self._weights.shape[:1] or (self.levels.diff() <= 0).any():
-            raise ValueError(f"SpectralTables needs {len(self._weights)} increasing levels, one for each row.")
+            raise ValueError(
+                f"SpectralTables needs {len(self._weights)} increasing levels, one for each row."
+            )
         self.unbound = True
         self.variances: Tensor | None = None
         if variances is not None:

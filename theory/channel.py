@@ -88,7 +88,10 @@ def _panels(levels: Levels, taus: Array, cuts: tuple[Edges, ...], parts: int) ->
         # Edges are multiples of a power of two, so bumps that overlap share them, and zero is one.
         centres, widths = prior.bumps(taus[run, None])
         steps = np.exp2(np.floor(np.log2(2 * widths))) / parts
-        first, last = np.floor((centres - _REACH * widths) / steps), np.ceil((centres + _REACH * widths) / steps)
+        first, last = (
+            np.floor((centres - _REACH * widths) / steps),
+            np.ceil((centres + _REACH * widths) / steps),
+        )
         grid = np.minimum(first[..., None] + np.arange((last - first).max() + 1), last[..., None])
         grid = (grid * steps[..., None]).reshape(len(widths), -1)
         lowest[run], highest[run] = grid.min(axis=1), grid.max(axis=1)

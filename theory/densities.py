@@ -43,7 +43,9 @@ class Laplace(Prior):
         log_density = np.logaddexp(left, right) - math.log(self.scale)
         # The density p solves p − scale²·p″ = the noise's density.
         noise = _PEAK / tau * np.exp(-(((v - self.mean) / tau) ** 2) / 2 - log_density)
-        return Blur(np.exp(log_density), np.tanh((left - right) / 2) / self.scale, (1 - noise) / self.scale**2)
+        return Blur(
+            np.exp(log_density), np.tanh((left - right) / 2) / self.scale, (1 - noise) / self.scale**2
+        )
 
     def cdf(self, v: Array, tau: Array) -> Array:
         left, right = np.exp(self._sides(v, tau))

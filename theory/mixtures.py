@@ -26,7 +26,9 @@ class GaussianMixture(Prior):
         2.5
     """
 
-    def __init__(self, weights: ArrayLike | Tensor, means: ArrayLike | Tensor, stds: ArrayLike | Tensor) -> None:
+    def __init__(
+        self, weights: ArrayLike | Tensor, means: ArrayLike | Tensor, stds: ArrayLike | Tensor
+    ) -> None:
         shares, centres, widths = (np.atleast_1d(as_array(x)) for x in (weights, means, stds))
         if not (shares.ndim == 1 and shares.shape == centres.shape == widths.shape):
             raise ValueError(

@@ -103,7 +103,9 @@ class Problem:
         if not 0 < m < n:
             raise ValueError(f"n={n} is too small for delta={self.delta}: it gives {m} samples.")
         if not (features is None or (isinstance(features, Prior) and features.variance > 0)):
-            raise ValueError(f"features must be a prior with some spread, such as Laplace(), got {features!r}.")
+            raise ValueError(
+                f"features must be a prior with some spread, such as Laplace(), got {features!r}."
+            )
         rng = np.random.default_rng(seed)
         level, beta = self.levels.sample(n, rng)
         variances = self.levels.variances[level]
@@ -130,5 +132,7 @@ def _levels(prior: Prior | Callable[[float], Prior], spectrum: Spectrum) -> Leve
             )
         places.setdefault(own, []).append(place)
         if len(places) > MOST_LEVELS:
-            raise ValueError(f"A problem may have at most {MOST_LEVELS:,} different priors. Use fewer eigenvalues.")
+            raise ValueError(
+                f"A problem may have at most {MOST_LEVELS:,} different priors. Use fewer eigenvalues."
+            )
     return Levels.join((own, spectrum.values[at], spectrum.weights[at]) for own, at in places.items())

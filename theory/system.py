@@ -161,7 +161,9 @@ class System:
             ]
         )
         square = (by_pull * pull).sum()
-        pulled = np.array([square, (by_score * pull * (slopes - 1)).sum() - square, -2 * (by_pull * drift).sum()])
+        pulled = np.array(
+            [square, (by_score * pull * (slopes - 1)).sum() - square, -2 * (by_pull * drift).sum()]
+        )
         noise_share = self.problem.sigma**2 / math.exp(self.log_risk)
         ratio = (pulled + 2 * slope - [1, 0, 0]) / delta + [noise_share, -noise_share, 0]
 
@@ -177,7 +179,9 @@ class System:
         return Sides(slope, ratio, not len(rows))
 
 
-def falling_root(function: Callable[[float], float], start: float, lowest: float, highest: float, tolerance: float = 1e-10) -> float:
+def falling_root(
+    function: Callable[[float], float], start: float, lowest: float, highest: float, tolerance: float = 1e-10
+) -> float:
     """Return where a function falls through zero, or the limit that it reaches first."""
     known: dict[float, float] = {}
 

@@ -169,7 +169,9 @@ class WeightDistribution:
             if values.size > _MOST_NODES:
                 break
             cuts.append(Edges(channel.level[rows], channel.v[rows, columns]))
-        raise RuntimeError("The expectation has not converged. Average over `sample` for so rough a function.")
+        raise RuntimeError(
+            "The expectation has not converged. Average over `sample` for so rough a function."
+        )
 
 
 def _nudged(w: Array, side: int) -> Array:

@@ -1,1 +1,1 @@
-"""`smd-linear`: SMD on linear regression, beside the risk that the theory predicts."""
+"""`smd-linear`: simulations of linear regression, beside what the theory predicts."""

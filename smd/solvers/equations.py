@@ -30,7 +30,9 @@ def as_equations(X: ArrayLike | Tensor, y: ArrayLike | Tensor) -> tuple[Tensor, 
             f"y must have one label for each of X's {len(features)} rows, got shape {tuple(labels.shape)}."
         )
     narrow = features.is_floating_point() and features.dtype != torch.float64
-    rounding = torch.finfo(torch.float32).eps if narrow else torch.finfo(torch.float64).eps * max(features.shape)
+    rounding = (
+        torch.finfo(torch.float32).eps if narrow else torch.finfo(torch.float64).eps * max(features.shape)
+    )
     device = labels.device if features.is_cpu else features.device
     return features.to(device, torch.float64), labels.to(device, torch.float64).flatten(), rounding
 
@@ -38,8 +40,12 @@ def as_equations(X: ArrayLike | Tensor, y: ArrayLike | Tensor) -> tuple[Tensor, 
 def _tensor(name: str, given: ArrayLike | Tensor) -> Tensor:
     if not isinstance(given, Tensor):
         if (array := np.asarray(given)).dtype.kind not in "biuf":
-            raise TypeError(f"{name} must be a dense array of real numbers, got {array.dtype} in a {type(given).__name__}.")
-        given = torch.from_numpy(np.array(array, dtype=np.float32 if array.dtype == np.float32 else np.float64))
+            raise TypeError(
+                f"{name} must be a dense array of real numbers, got {array.dtype} in a {type(given).__name__}."
+            )
+        given = torch.from_numpy(
+            np.array(array, dtype=np.float32 if array.dtype == np.float32 else np.float64)
+        )
     if given.is_complex():
         raise TypeError(f"{name} must be a dense array of real numbers, got {given.dtype}.")
     dense = given.detach().to_dense()

@@ -71,7 +71,9 @@ def _path(rows: Tensor, labels: Tensor, gain: Tensor | None) -> Iterator[tuple[T
             push_change = shift - push / room * room_change
             room_step, push_step = _longest(room, room_change), _longest(push, push_change)
             if predicting:
-                reached = (room + room_step.clamp(max=1) * room_change) * (push + push_step.clamp(max=1) * push_change)
+                reached = (room + room_step.clamp(max=1) * room_change) * (
+                    push + push_step.clamp(max=1) * push_change
+                )
                 wanted = reached.mean() ** 3 / products.mean() ** 2 - room_change * push_change
         room_step, push_step = ((0.995 * step).clamp(max=1) for step in (room_step, push_step))
         room, push = room + room_step * room_change, push + push_step * push_change

@@ -65,7 +65,9 @@ def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potenti
     features, labels, rounding = as_equations(X, y)
     shape, n = at_one(potential).shape, features.shape[1]
     if shape.numel() not in (1, n) or shape.numel() != (shape[-1] if shape else 1):
-        raise ValueError(f"{potential} varies over coordinates of shape {tuple(shape)}, but X has {n} columns.")
+        raise ValueError(
+            f"{potential} varies over coordinates of shape {tuple(shape)}, but X has {n} columns."
+        )
     require_convex(potential)
     equations = Equations(features, labels, rounding)
 

@@ -45,7 +45,9 @@ def least_potential(equations: Equations, potential: Potential) -> Iterator[Cand
         misses, own = labels - rows @ weights, dual - (weights - centre) / t
         shrink, fenchel = _fenchel_gap(potential, weights, own, dual)
         # A formula for ψ may cancel near its minimum, where the slopes still tell how far it has risen.
-        rise = (potential.value(weights) - potential.value(bottom)).sum().maximum(own @ (weights - bottom) / 1e3)
+        rise = (
+            (potential.value(weights) - potential.value(bottom)).sum().maximum(own @ (weights - bottom) / 1e3)
+        )
         yield Candidate(weights, shrink * multipliers, float((fenchel + (multipliers @ misses).abs()) / rise))
 
         reach, residual = (weights - bottom).norm(), float(misses.norm() / scale)
@@ -87,5 +89,7 @@ def _line_search(
         else:
             high, high_rate = step, rate
         share = low_rate / (low_rate - high_rate)
-        step = 4 * step if high == math.inf else low + (high - low) * (min(share, 0.8) if share > 0.2 else 0.2)
+        step = (
+            4 * step if high == math.inf else low + (high - low) * (min(share, 0.8) if share > 0.2 else 0.2)
+        )
     return best

@@ -1,0 +1,8 @@
+# @package _global_
+experiment: histograms
+solver: interpolate
+n: 1000
+seeds: 24
+problem:
+  delta: 0.5
+potentials: [1, 1.5, 2, 3, .inf, optimal]

@@ -1,0 +1,53 @@
+"""How the figures of `smd-linear` look."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike, NDArray
+
+from smd.experiments.linear.verdict import Verdict
+
+_COLOURS = {"optimal": "black", "l1.5": "C0", "l2": "C1", "l3": "C2", "l1": "C3", "linf": "C4"}
+
+
+def panels(rows: int, columns: int, title: str, **sharing: Any) -> tuple[Figure, NDArray[np.object_]]:
+    """Return a figure and its matrix of axes."""
+    size = (7, 4.4) if rows == columns == 1 else (max(7, 3.9 * columns), 0.6 + 3.1 * rows)
+    figure = Figure(figsize=size, layout="constrained")
+    figure.suptitle(title, fontsize=11, parse_math=False)
+    grid: NDArray[np.object_] = figure.subplots(rows, columns, squeeze=False, **sharing)
+    for axes in grid.flat:
+        axes.grid(alpha=0.3)
+    return figure, grid
+
+
+def label(name: str) -> str:
+    """Return a potential's name as a legend shows it."""
+    return "ψ*" if name == "optimal" else r"$\ell_{" + name[1:].replace("inf", r"\infty") + "}$"
+
+
+def colour(name: str, names: Sequence[str]) -> str:
+    """Return the colour of one of these potentials. The usual ones have theirs in every figure."""
+    others = [other for other in dict.fromkeys(names) if other not in _COLOURS]
+    return _COLOURS.get(name) or f"C{5 + others.index(name)}"
+
+
+def by_potential(verdicts: Sequence[Verdict], **labels: object) -> dict[str, list[Verdict]]:
+    """Return the verdicts that have these labels, grouped by potential."""
+    groups: dict[str, list[Verdict]] = {}
+    for verdict in verdicts:
+        if labels.items() <= verdict.labels.items():
+            groups.setdefault(verdict.labels["potential"], []).append(verdict)
+    return groups
+
+
+def points(axes: Axes, x: ArrayLike, verdicts: Sequence[Verdict], less: float = 0.0, **style: Any) -> None:
+    """Draw the means with their standard errors, and cross those whose runs did not all converge."""
+    means = np.array([verdict.mean - less for verdict in verdicts])
+    errors = [verdict.standard_error for verdict in verdicts]
+    axes.errorbar(x, means, yerr=errors, fmt="o", markersize=4, capsize=3, **style)
+    if any(failed := [verdict.converged < verdict.runs for verdict in verdicts]):
+        axes.plot(np.asarray(x)[failed], means[failed], "rx", markersize=12, label="not converged")

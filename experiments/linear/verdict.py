@@ -1,0 +1,94 @@
+"""A simulated mean beside its prediction, as a row of the table and of results.json."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One `measure`, such as the risk, over the runs of one setting.
+
+    Attributes:
+        labels: What sets it apart from the others, such as its δ and its potential.
+        samples: The measure in each run. Those that did not converge count too, or the mean would be biased.
+        notes: Further numbers for the table.
+    """
+
+    labels: dict[str, Any]
+    measure: str
+    samples: Sequence[float]
+    predicted: float
+    converged: int
+    notes: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def runs(self) -> int:
+        """The number of runs."""
+        return len(self.samples)
+
+    @property
+    def mean(self) -> float:
+        """The mean over the runs."""
+        return float(np.mean(self.samples))
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of one run, or NaN if there is only one."""
+        return float(np.std(self.samples, ddof=1)) if self.runs > 1 else math.nan
+
+    @property
+    def standard_error(self) -> float:
+        """The standard deviation of the mean."""
+        return self.spread / math.sqrt(self.runs)
+
+    @property
+    def off_by(self) -> float:
+        """The mean less the prediction, in standard errors, or NaN if the runs differ only by rounding."""
+        return (self.mean - self.predicted) / self.standard_error if self.spread > 1e-9 else math.nan
+
+    def record(self) -> dict[str, Any]:
+        """Return the row for results.json."""
+        return {
+            **self.labels,
+            "measure": self.measure,
+            self.measure: self.mean,
+            "standard_error": self.standard_error,
+            "predicted": self.predicted,
+            "off_by": self.off_by,
+            **self.notes,
+            "runs": self.runs,
+            "converged": self.converged,
+        }
+
+
+def table(verdicts: Sequence[Verdict]) -> tuple[list[str], list[list[str]]]:
+    """Return a header and rows, without the labels that all the rows share."""
+    labels = [{**verdict.labels, "measure": verdict.measure} for verdict in verdicts]
+    always = ("delta", "potential", "measure")
+    shown = [key for key in _keys(labels) if key in always or len({own.get(key) for own in labels}) > 1]
+    notes = _keys([verdict.notes for verdict in verdicts])
+    rows = [
+        [
+            *(_cell(own.get(key, ""), "g") for key in shown),
+            *(_cell(x, ".4f") for x in (verdict.predicted, verdict.mean, verdict.standard_error)),
+            _cell(verdict.off_by, "+.1f"),
+            *(_cell(verdict.notes.get(key, ""), ".5g") for key in notes),
+            "all" if verdict.converged == verdict.runs else f"NO: only {verdict.converged} of {verdict.runs}",
+        ]
+        for own, verdict in zip(labels, verdicts, strict=True)
+    ]
+    return [*shown, "predicted", "mean", "SE", "off by, SE", *notes, "converged"], rows
+
+
+def _keys(rows: Sequence[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row))
+
+
+def _cell(value: object, style: str) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else format(value, style)
+    return str(value)
