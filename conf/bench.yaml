@@ -2,12 +2,15 @@ defaults:
   - common
   - _self_
 
+suite: step  # or theory, or interpolate
+device: auto  # the GPU if there is one
+rounds: 5  # each contender takes a turn in each round
+
+# For suite=step
 models: [resnet18, resnet50, transformer, tiny_tensors]  # also mlp and transformer_large
 potentials: [1.1, 3, 10, optimal, elastic_net, hypentropy, entropy]  # a number is the p of Lp
 dtypes: [float32, bfloat16]  # of the weights and gradients; also float16
 momentums: [0.0, 0.9]
-device: auto  # the GPU if there is one
-rounds: 5  # each contender takes a turn in each round
 first_step: true  # also time the first step, in new processes
 
 problem:  # for the optimal potential
@@ -17,6 +20,10 @@ problem:  # for the optimal potential
   prior:
     _target_: smd.theory.SparseGaussian
     density: 0.3
+
+# For suite=theory and suite=interpolate
+norms: [1, 1.1, 1.5, 3, 10, .inf]
+shapes: [[600, 2000], [100, 300], [50, 5000], [450, 500]]  # samples and weights
 
 hydra:
   job:

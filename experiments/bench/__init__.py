@@ -1,1 +1,1 @@
-"""`smd-bench`: the time and memory of one step."""
+"""`smd-bench`: SMD's step, the theory and the exact solver, each beside the usual way to do its job."""

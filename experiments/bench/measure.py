@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import platform
 import tempfile
 import time
 import weakref
@@ -91,3 +92,13 @@ def _first_step(model: str, potential: Potential, device: torch.device, cache: s
     for param in params:
         param.grad = torch.randn_like(param)
     return seconds(SMD(params, momentum=0.9, potential=potential, fused=True).step, device)
+
+
+def describe(device: torch.device) -> str:
+    """Return the hardware and the version of torch."""
+    if device.type == "cuda":
+        hardware = torch.cuda.get_device_name(device)
+    else:
+        vectors = torch.backends.cpu.get_cpu_capability()
+        hardware = f"{platform.machine()} CPU, {vectors}, {torch.get_num_threads()} threads"
+    return f"{hardware}, torch {torch.__version__}"

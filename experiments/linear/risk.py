@@ -54,7 +54,7 @@ def _draw(axes: Axes, settings: list[Setting], groups: dict[str, list[Verdict]],
     if excess and problem.sigma:
         axes.set_yscale("log")
         axes.yaxis.set(
-            major_locator=LogLocator(subs=(1, 2, 3, 5)),
+            major_locator=LogLocator(subs=(1, 1.5, 2, 3, 4, 5, 7)),
             major_formatter=StrMethodFormatter("{x:g}"),
             minor_formatter=NullFormatter(),
         )

@@ -47,11 +47,11 @@ def _histogram(axes: Axes, runs: Runs) -> None:
     axes.stairs(counts / len(pooled) / width, edges, fill=True, alpha=0.4)
     w = np.linspace(-reach, reach, 600)
     axes.plot(w, theory.density(w), color="black", linewidth=1)
-    if atoms := theory.atoms:
-        heights = np.array(list(atoms.values())) / width
-        axes.plot(list(atoms), heights, "v", color="C3", label="atom, spread over one bar")
+    heights = np.array(list(theory.atoms.values())) / width
+    if theory.atoms:
+        axes.plot(list(theory.atoms), heights, "v", color="C3", label="atom, spread over one bar")
         axes.legend(fontsize=8, loc="lower center")
-    top = 3 * counts.max() / len(pooled) / width
+    top = 3 * max([counts.max() / len(pooled) / width, *heights])
     axes.set(title=label(runs.name), xlabel="w", ylabel="density", yscale="log", ylim=(1e-3 / reach, top))
 
 

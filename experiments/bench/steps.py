@@ -1,0 +1,120 @@
+"""Time SMD, fused SGD and the per-tensor loop in turns, and report the ratios."""
+
+from collections.abc import Collection
+from dataclasses import asdict
+from itertools import cycle, product
+from typing import Any
+
+import torch
+from hydra.utils import instantiate
+from omegaconf import DictConfig
+from tqdm import tqdm
+
+from smd import SMD
+from smd.experiments.bench.measure import PeakMemory, describe, first_steps, race
+from smd.experiments.bench.results import MEMORY_HEADER, TIME_HEADER, Case, plot
+from smd.experiments.bench.workloads import (
+    DTYPES,
+    MODELS,
+    POTENTIALS,
+    PerTensorLoop,
+    random_tensors,
+    random_weights,
+)
+from smd.experiments.command import as_list, choose_device, choose_potential
+from smd.experiments.report import Report
+from smd.potentials import Potential
+
+_LR = 0.1
+_WARM_UP_STEPS = 3
+
+
+def run(config: DictConfig, report: Report) -> None:
+    """Run the suite."""
+    device, problem = choose_device(config.device), instantiate(config.problem)
+    models, dtypes = _choices(config, "model", MODELS), _choices(config, "dtype", DTYPES)
+    potentials = dict(choose_potential(entry, problem, POTENTIALS) for entry in as_list(config, "potentials"))
+    torch.manual_seed(0)
+
+    grid = list(product(dtypes, models, map(float, as_list(config, "momentums")), potentials))
+    cases = []
+    for dtype, model, momentum, name in tqdm(grid, unit="case", desc="steps"):
+        cases.append(_case(dtype, model, momentum, name, potentials[name], device, config.rounds))
+        report.save("running", cases=[asdict(case) for case in cases])
+    first = {
+        name: first_steps(models[0], potential, device)
+        for name, potential in tqdm(potentials.items() if config.first_step else [], desc="first steps")
+    }
+
+    machine = describe(device)
+    print(f"\n{machine}")
+    report.table("time", TIME_HEADER, [case.time_row() for case in cases])
+    report.table("memory", MEMORY_HEADER, [case.memory_row() for case in cases if case.model == models[0]])
+    if first:
+        rows = [[name, f"{cold:.2f}", f"{warm:.2f}"] for name, (cold, warm) in first.items()]
+        report.table("first_step", ("potential", f"first step on {models[0]}, s", "from the cache, s"), rows)
+    for case in cases:
+        tag = f"time_over_sgd/{case.setting}/{case.label}"
+        report.events.add_scalar(tag, case.ratio("smd", "sgd"), 0)
+    report.figure("speed", plot(cases, machine))
+    report.finish(
+        "finished",
+        machine=machine,
+        cases=[asdict(case) for case in cases],
+        first_step={name: {"cold": cold, "cached": warm} for name, (cold, warm) in first.items()},
+    )
+
+
+def _choices(config: DictConfig, kind: str, known: Collection[str]) -> list[str]:
+    chosen = as_list(config, f"{kind}s")
+    if unknown := [name for name in chosen if name not in known]:
+        raise ValueError(f"There is no {kind} {unknown[0]!r}. Choose from {', '.join(known)}.")
+    return chosen
+
+
+def _case(
+    dtype: str,
+    model: str,
+    momentum: float,
+    name: str,
+    potential: Potential,
+    device: torch.device,
+    rounds: int,
+) -> Case:
+    start = random_weights(model, potential, device, DTYPES[dtype])
+    grads = random_tensors([tuple(x.shape) for x in start], 1e-3, device, DTYPES[dtype])
+    params = {"smd": start, "sgd": [x.clone() for x in start], "loop": [x.clone() for x in start]}
+    optimizers: dict[str, Any] = {
+        "smd": SMD(params["smd"], _LR, momentum, potential=potential, fused=True),
+        "sgd": torch.optim.SGD(params["sgd"], _LR, momentum, fused=True),
+        "loop": PerTensorLoop(params["loop"], _LR, momentum, potential),
+    }
+
+    # Two sets of gradients take turns, so that every address is new at each step.
+    gradient_sets = cycle([grads, [grad.clone() for grad in grads]])
+
+    def hand_out_grads() -> None:
+        for grad, *own in zip(next(gradient_sets), *params.values(), strict=True):
+            for param in own:
+                param.grad = grad
+
+    hand_out_grads()
+    count = sum(map(torch.numel, start))
+    state, temporary = {}, {}
+    for who, optimizer in optimizers.items():
+        warm_up = range(0 if who == "loop" else _WARM_UP_STEPS)
+        for _ in warm_up:
+            optimizer.step()
+        with PeakMemory() as meter:
+            optimizer.step()
+        for _ in warm_up:  # SMD plans again after the meter, which changes how torch dispatches
+            optimizer.step()
+        held = [x for own in optimizer.state.values() for x in own.values() if isinstance(x, torch.Tensor)]
+        state[who], temporary[who] = sum(x.nbytes for x in held) / count, meter.peak / count
+
+    steps = {who: optimizer.step for who, optimizer in optimizers.items()}
+    stored = any("dual" in own for own in optimizers["smd"].state.values())
+    in_place = race(steps, lambda: None, device, rounds)
+    del steps["loop"]  # it keeps no addresses, and takes most of the time
+    reallocated = {**in_place, **race(steps, hand_out_grads, device, rounds)}
+    return Case(model, count, dtype, name, momentum, stored, in_place, reallocated, state, temporary)
