@@ -44,11 +44,11 @@ class Potential(ABC):
 
     def inverse(self, z: Tensor) -> Tensor:
         """Return the weight whose dual is z."""
-        return invert(self.mirror, z)
+        return self._clamped(invert(self._walled_mirror, z))
 
     def prox(self, v: Tensor, t: float | Tensor) -> Tensor:
         """Return the w that minimises ψ(w) + (w − v)² / 2t, for t > 0."""
-        return invert_expanding(lambda w: w + t * self.mirror(w), v)
+        return self._clamped(invert_expanding(lambda w: w + t * self._walled_mirror(w), v))
 
     def divergence(self, w: Tensor, reference: Tensor) -> Tensor:
         """Return the Bregman divergence ψ(w) − ψ(reference) − ψ′(reference)·(w − reference)."""
@@ -84,6 +84,16 @@ class Potential(ABC):
         if not torch.allclose(self.mirror(self.inverse(duals)), duals, rtol=1e-3, atol=0):
             return True
         return has_jump(self.mirror, torch.linspace(-9, 9, 1000).to(like).sinh() / 100)
+
+    def _walled_mirror(self, w: Tensor) -> Tensor:
+        """Return ψ′, and infinity outside the domain, where a formula may go on to give anything."""
+        if self.domain == Potential.domain:
+            return self.mirror(w)
+        low, high = self.domain
+        return torch.where(w < low, -math.inf, torch.where(w > high, math.inf, self.mirror(w)))
+
+    def _clamped(self, w: Tensor) -> Tensor:
+        return w if self.domain == Potential.domain else w.clamp(*self.domain)
 
     def _slopes_at_one(self) -> tuple[Tensor, Tensor]:
         """Return each coordinate's mirror map's slope at 1, and its mean slope from −1 to 1."""

@@ -44,7 +44,7 @@ class Channel:
     """
 
     def __init__(self, levels: Levels, noise: float, *cuts: Edges, parts: int = 1) -> None:
-        taus = levels.taus(noise)
+        self.levels, taus = levels, levels.taus(noise)
         self.level, starts, widths = _panels(levels, taus, cuts, parts)
         self.tau: Array = taus[self.level, None]
         self._halves = widths[:, None] / 2

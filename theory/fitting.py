@@ -61,7 +61,7 @@ def _gaussians(values: Array, counts: Array, most: int) -> Array:
 
     best, least = np.empty(0), math.inf
     centres = moments[1] / moments[0]
-    for size in range(1, min(most, len(starts)) + 1):
+    for size in range(1, min(most, max(len(starts) // 5, 1)) + 1):
         # Start from components side by side, and from components nested about the mean.
         for order in (np.argsort(centres), np.argsort(np.abs(centres)))[: min(size, 2)]:
             ranks = np.empty(len(order))

@@ -106,14 +106,19 @@ class Levels:
             yield from ((prior, slice(at, min(at + stride, stop))) for at in range(start, stop, stride))
 
 
-def settle(exact: Levels, solve: Callable[[Levels], float], cuts: Array = _NO_CUTS) -> tuple[float, Levels]:
-    """Return the risk that `solve` gives on the coarsest rule that is accurate, and that rule."""
+def settle(
+    exact: Levels, solve: Callable[[Levels], float], cuts: Array = _NO_CUTS, size: float = 0.0
+) -> tuple[float, Levels]:
+    """Return what `solve` gives on the coarsest rule that is accurate, and that rule.
+
+    The error is measured against the result, or against `size` if that is larger.
+    """
     fineness, before = 2, np.inf
     while len(levels := exact.reduced(fineness, cuts) if len(exact) > 2 else exact) <= MOST_LEVELS:
-        risk = solve(levels)
-        if len(levels) == len(exact) or abs(risk - before) <= _AGREEMENT * risk:
-            return risk, levels
-        fineness, before = 2 * fineness, risk
+        found = solve(levels)
+        if len(levels) == len(exact) or abs(found - before) <= _AGREEMENT * max(abs(found), size):
+            return found, levels
+        fineness, before = 2 * fineness, found
     raise RuntimeError(
         f"The sum over the spectrum has not converged with {MOST_LEVELS:,} levels. Use fewer eigenvalues."
     )

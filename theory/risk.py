@@ -21,7 +21,7 @@ class Prediction:
         risk: The expected squared error on a new sample, α², noise included.
         excess_risk: The risk less the noise's σ².
         alpha: The paper's α.
-        u: The paper's u, which is NaN where the risk is 0.
+        u: The paper's u, which is NaN where the risk is 0. For ℓ∞ it is α/√δ times the largest weight.
         weights: The distribution of the interpolator's weights.
     """
 
@@ -58,10 +58,10 @@ def predict(problem: Problem, potential: Potential) -> Prediction:
     systems: list[System] = []
 
     def solve(levels: Levels) -> float:
-        systems.append(System(problem, potential, levels))
-        return systems[-1].solve(start=systems[-2] if len(systems) > 1 else None)
+        systems.append(systems[-1].on(levels) if systems else System(problem, potential, levels))
+        return systems[-1].solve()
 
     risk, _ = settle(problem.levels, solve, cuts)
     system = systems[-1]
     u = math.sqrt(risk / problem.delta) / math.exp(system.log_theta) if risk else math.nan
-    return Prediction(risk, risk - problem.sigma**2, math.sqrt(risk), u, WeightDistribution(system, risk))
+    return Prediction(risk, risk - problem.sigma**2, math.sqrt(risk), u, WeightDistribution(system, risk, cuts))

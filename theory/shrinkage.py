@@ -30,7 +30,7 @@ class Shrinkage:
         self.potential, self._variances = potential, levels.variances
         if type(potential) in (Lp, Tabulated, SpectralTables):
             return  # the checks would take longer than the solution
-        require_convex(self._at(np.arange(len(levels))))
+        require_convex(self._at(np.arange(0, len(levels), -(-len(levels) // 16))))
         if not potential.unbound and at_one(potential).ndim:
             raise ValueError(
                 f"predict needs one ψ for all coordinates, but {potential} varies by coordinate. If that is "

@@ -45,21 +45,25 @@ class System:
         self._highest = math.log(problem.typical_risk) + 40
         self.log_risk, self.log_theta = math.log(problem.typical_risk), math.nan
 
-    def solve(self, start: "System | None" = None) -> float:
-        """Find `log_risk` and `log_theta`, and return the risk."""
+    def solve(self) -> float:
+        """Find `log_risk` and `log_theta`, starting from any that it has, and return the risk."""
         with np.errstate(all="ignore"):  # a wild step may overflow, and is then caught as unconverged
-            if start is None:
+            if math.isnan(self.log_theta):
                 noise = self.problem.typical_risk / self.problem.delta / self.levels.variances
                 sizes = np.sqrt(self.levels.second_moments + noise)
                 self.log_theta = self.shrinkage.guess(sizes, self.levels.shares, self.problem.delta)
-            else:
-                self.log_risk, self.log_theta = start.log_risk, start.log_theta
             first = self.log_risk, self.log_theta
             if not self._by_newton():
                 self._graph, self._graph_level = self.shrinkage.corners
                 self.log_risk, self.log_theta = first
                 self._by_brackets()
         return math.exp(self.log_risk) if self.log_risk > self._lowest else self.problem.noise_floor
+
+    def on(self, levels: Levels) -> "System":
+        """Return the system at the same point, on another rule for the spectrum."""
+        twin = System(self.problem, self.shrinkage.potential, levels)
+        twin.log_risk, twin.log_theta = self.log_risk, self.log_theta
+        return twin
 
     def channel(self, *cuts: Edges, parts: int = 1) -> Channel:
         """Return the quadrature at the present point."""
@@ -121,12 +125,15 @@ class System:
             if self.log_theta == _LOG_RANGE:
                 raise RuntimeError(
                     f"No multiple of {potential} solves system (6) for {self.problem}. "
-                    "The potential must be convex, and grow on both sides of its minimum."
+                    "The potential must be convex, and grow on both sides of its minimum. A high power also "
+                    "needs weights that are not too far from 1."
                 )
             return self._resolved_sides()[1] - 1
 
         left = excess(falling_root(excess, self.log_risk, self._lowest, self._highest))
         recovered = self.log_risk == self._lowest
+        if recovered and self.problem.least_risk > self.problem.noise_floor:
+            return  # a domain alone can leave the true weights as the only fit, and then there is no θ
         if not (abs(constraint(self.log_theta)) < 1e-6 and (recovered or abs(left) < 1e-6)):
             raise RuntimeError(
                 f"System (6) has no solution for {potential} on {self.problem}. If the potential has a "

@@ -13,7 +13,8 @@ from torch import Tensor
 from smd.potentials.coordinates import as_array
 from smd.theory.channel import Channel, Edges
 from smd.theory.compression import best_step, require_share, rounded
-from smd.theory.prior import Array, Prior
+from smd.theory.levels import MOST_LEVELS, Levels, settle
+from smd.theory.prior import Array, Indices, Prior
 from smd.theory.system import System
 
 _ACCURACY = 1e-9  # of each panel, as a share of the integrand's mean size
@@ -43,17 +44,17 @@ class WeightDistribution:
         {0.0: 0.7}
     """
 
-    def __init__(self, system: System, risk: float) -> None:
+    def __init__(self, system: System, risk: float, cuts: Array) -> None:
         self._system, self._risk, self._theta = system, risk, math.exp(system.log_theta)
-        self._levels, self._shrinkage = system.levels, system.shrinkage
+        self._cuts = cuts
         self._noise = math.exp(system.log_risk) / system.problem.delta
 
     def density(self, w: ArrayLike | Tensor) -> Array:
         """Return the density at w. With the masses of the atoms, it integrates to 1."""
 
-        def term(prior: Prior, points: Array, v: Array, tau: Array, level: Array) -> Array:
+        def term(prior: Prior, points: Array, v: Array, tau: Array, level: Indices) -> Array:
             density = prior.blur(np.where(np.isfinite(v), v, 0), tau).density * np.isfinite(v)
-            stretch = self._shrinkage.stretch(points, level, self._theta)
+            stretch = self._exact.shrinkage.stretch(points, level, self._theta)
             return np.where(density > 0, density * stretch, 0)
 
         points = as_array(w)
@@ -66,36 +67,35 @@ class WeightDistribution:
     @cached_property
     def atoms(self) -> dict[float, float]:
         """The values that a share of the weights takes exactly, with that share: the kinks of ψ."""
-        channel = self._system.channel(parts=4)
-        w = self._weights(channel)
+        channel, w = _view(self._system, parts=4)
         # A panel is flat if η moves by no more than rounding across it, and by far less than V does.
         rises, runs = w[:, -1] - w[:, 0], channel.v[:, -1] - channel.v[:, 0]
         places = np.unique(w[(rises <= 1e-15 * np.abs(w[:, 0])) & (rises < 1e-9 * runs), 0])
         places = places[np.diff(places, prepend=-math.inf) > _NUDGE * np.abs(places)]
         masses = self.cdf(places) - self._below(_nudged(places, -1))
         kept = masses > _LIGHTEST_ATOM
-        return dict(zip((places[kept] + 0.0).tolist(), masses[kept].tolist(), strict=True))
+        return {float(f"{x:.15g}") + 0: float(mass) for x, mass in zip(places[kept], masses[kept], strict=True)}
 
     def sample(self, n: int, seed: int | Sequence[int] = 0) -> Draws:
         """Return n independent draws of (W, B, Λ²)."""
         rng, levels = np.random.default_rng(seed), self._system.problem.levels
         level, beta = levels.sample(n, rng)
         v = beta + np.sqrt(self._noise / levels.variances[level]) * rng.standard_normal(n)
-        shrinkage = self._shrinkage.of(self._shrinkage.potential, levels)
+        shrinkage = self._system.on(levels).shrinkage
         return Draws(shrinkage(v[:, None], level, self._theta)[:, 0], beta, levels.variances[level])
 
     def expect(self, function: Callable[[Array, Array, Array], ArrayLike]) -> float:
-        """Return E[f(W, B, Λ²)], equation (8), for an elementwise f that may jump in W but not in B."""
+        """Return E[f(W, B, Λ²)], equation (8), for an elementwise f. A jump in B costs accuracy."""
 
         def given_view(channel: Channel, w: Array) -> Array:
             means = np.empty_like(w)
-            for prior, rows in self._levels.rows_by_prior(channel.level, 32 * w.shape[1]):
+            for prior, rows in channel.levels.rows_by_prior(channel.level, 32 * w.shape[1]):
                 beta, shares = prior.posterior(channel.v[rows], channel.tau[rows])
-                variances = self._levels.variances[channel.level[rows], None]
+                variances = channel.levels.variances[channel.level[rows], None]
                 means[rows] = (shares * function(*np.broadcast_arrays(w[rows], beta, variances))).sum(axis=0)
             return means
 
-        return self._integrate(given_view)
+        return self._mean(given_view)
 
     def risk_after(self, change: Callable[[Array], ArrayLike]) -> float:
         """Return the risk once an elementwise function has changed the weights."""
@@ -103,9 +103,9 @@ class WeightDistribution:
         def added(channel: Channel, w: Array) -> Array:
             signal = channel.v + channel.tau**2 * channel.score  # E[B | V], by Tweedie's formula
             changed = np.asarray(change(w.copy()), dtype=np.float64)
-            return self._levels.variances[channel.level, None] * (changed - w) * (changed + w - 2 * signal)
+            return channel.levels.variances[channel.level, None] * (changed - w) * (changed + w - 2 * signal)
 
-        return self._risk + self._integrate(added, least=self._risk)
+        return self._risk + self._mean(added, self._risk)
 
     def pruned_risk(self, share: float) -> float:
         """Return the risk after `prune` has set that share of the weights to zero."""
@@ -118,7 +118,7 @@ class WeightDistribution:
 
         if share <= within(1e-300):
             return self._risk
-        largest = 2 * np.abs(self._weights(self._system.channel())).max()
+        largest = 2 * np.abs(_view(self._system)[1]).max()
         size = math.exp(brentq(lambda x: within(math.exp(x)) - share, -690, math.log(largest), xtol=1e-14))
         # An atom at that size loses only as many of its weights as the share needs.
         ends = size * (1 - _NUDGE), size * (1 + _NUDGE)
@@ -127,51 +127,64 @@ class WeightDistribution:
 
     def quantized_risk(self, bits: int) -> float:
         """Return the risk after `quantize` has rounded the weights to that many bits."""
-        channel = self._system.channel(parts=max(1, 256 // len(self._levels)))
-        step = best_step(self._weights(channel).ravel(), channel.mass.ravel(), bits)
+        channel, w = _view(self._system, parts=max(1, 256 // len(self._system.levels)))
+        step = best_step(w.ravel(), channel.mass.ravel(), bits)
         return self.risk_after(lambda w: rounded(w, step, bits))
 
-    def _weights(self, channel: Channel) -> Array:
-        return self._shrinkage(channel.v, channel.level, self._theta)
+    @cached_property
+    def _exact(self) -> System:
+        """The system on every eigenvalue, or on a fine rule if they are too many."""
+        levels = self._system.problem.levels
+        return self._system.on(levels if len(levels) <= MOST_LEVELS else levels.reduced(16, self._cuts))
 
     def _below(self, w: Array) -> Array:
         """Return P(W < w) where w is no atom."""
 
-        def term(prior: Prior, points: Array, v: Array, tau: Array, level: Array) -> Array:
+        def term(prior: Prior, points: Array, v: Array, tau: Array, level: Indices) -> Array:
             return np.where(np.isfinite(v), prior.cdf(np.where(np.isfinite(v), v, 0), tau), v > 0)
 
         return self._over_levels(w, term)
 
-    def _over_levels(self, w: Array, term: Callable[..., Array]) -> Array:
+    def _over_levels(self, w: Array, term: Callable[[Prior, Array, Array, Array, Indices], Array]) -> Array:
         """Average a function of the weights, and of the v that they come from, over the levels."""
-        total, every = np.zeros(w.size), np.arange(len(self._levels))
+        levels = self._exact.levels
+        total, every, taus = np.zeros(w.size), np.arange(len(levels)), levels.taus(self._noise)
         with np.errstate(all="ignore"):  # far out, a dual overflows
-            for prior, rows in self._levels.rows_by_prior(every, max(w.size, 1)):
-                level = every[rows]
-                points, tau = np.tile(w.ravel(), (len(level), 1)), self._levels.taus(self._noise)[level, None]
-                v = self._shrinkage.source(points, level, self._theta)
+            for prior, rows in levels.rows_by_prior(every, max(w.size, 1)):
+                points = np.tile(w.ravel(), (len(every[rows]), 1))
+                v = self._exact.shrinkage.source(points, every[rows], self._theta)
                 v[np.abs(v) > 1e100] *= math.inf
-                total += self._levels.shares[level] @ term(prior, points, v, tau, level)
+                total += levels.shares[rows] @ term(prior, points, v, taus[rows, None], every[rows])
         return np.where(np.isnan(w), w, total.reshape(w.shape))
 
-    def _integrate(self, integrand: Callable[[Channel, Array], Array], least: float = 0.0) -> float:
-        """Return the mean of a function of V and W, cutting the panels until it is smooth on each."""
-        cuts: list[Edges] = []
-        for _ in range(30):
-            channel = self._system.channel(*cuts, parts=2)
-            values = integrand(channel, self._weights(channel))
-            if not np.isfinite(values).all():
-                raise ValueError("The function gives NaN or infinity for some weights.")
-            allowed = _ACCURACY * max(channel.mean(np.abs(values)), least, 1e-200)
-            rows, columns = channel.splits(channel.roughness(values) * channel.mass.sum(axis=1) / allowed)
-            if not len(rows):
-                return channel.mean(values)
-            if values.size > _MOST_NODES:
-                break
-            cuts.append(Edges(channel.level[rows], channel.v[rows, columns]))
-        raise RuntimeError(
-            "The expectation has not converged. Average over `sample` for so rough a function."
-        )
+    def _mean(self, integrand: Callable[[Channel, Array], Array], size: float = 0.0) -> float:
+        """Return the mean of a function of V and W, with an error that is small beside it or `size`."""
+        channel, w = _view(self._system)
+        size = max(size, channel.mean(np.abs(integrand(channel, w))), 1e-200)
+
+        def on(levels: Levels) -> float:
+            system, cuts = self._system.on(levels), list[Edges]()
+            for _ in range(30):
+                channel, w = _view(system, *cuts)
+                values = integrand(channel, w)
+                if not np.isfinite(values).all():
+                    raise ValueError("The function gives NaN or infinity for some weights.")
+                allowed = _ACCURACY * max(size, channel.mean(np.abs(values)))
+                rows, columns = channel.splits(channel.roughness(values) * channel.mass.sum(axis=1) / allowed)
+                if not len(rows):
+                    return channel.mean(values)
+                if values.size > _MOST_NODES:
+                    break
+                cuts.append(Edges(channel.level[rows], channel.v[rows, columns]))
+            raise RuntimeError("The expectation has not converged. For so rough a function, use `sample`.")
+
+        return settle(self._system.problem.levels, on, self._cuts, size)[0]
+
+
+def _view(system: System, *cuts: Edges, parts: int = 2) -> tuple[Channel, Array]:
+    """Return a quadrature for V, and the weight at each node."""
+    channel = system.channel(*cuts, parts=parts)
+    return channel, system.shrinkage(channel.v, channel.level, math.exp(system.log_theta))
 
 
 def _nudged(w: Array, side: int) -> Array:

@@ -32,7 +32,7 @@ def least_potential(equations: Equations, potential: Potential) -> Iterator[Cand
     size, scale = (equations.shortest - bottom).square().mean().sqrt(), (labels - rows @ bottom).norm()
     rises = torch.cat([potential.mirror(bottom + side * size).flatten().abs() for side in (1, -1)])
     t = boost * float(size / rises[rises.isfinite() & (rises > 0)].median().nan_to_num(1))
-    v, weights, settled = centre, bottom, math.inf
+    v, weights, settled, least = centre, bottom, math.inf, potential.value(bottom)
     for _ in range(_STEPS):
         misses, nudge = labels - rows @ weights, 1e-7 * (v.abs() + size)
         slopes = ((potential.prox(v + nudge, t).flatten() - weights) / nudge).clamp(0, 1)
@@ -46,19 +46,20 @@ def least_potential(equations: Equations, potential: Potential) -> Iterator[Cand
         shrink, fenchel = _fenchel_gap(potential, weights, own, dual)
         # A formula for ψ may cancel near its minimum, where the slopes still tell how far it has risen.
         rise = (
-            (potential.value(weights) - potential.value(bottom)).sum().maximum(own @ (weights - bottom) / 1e3)
+            (potential.value(weights) - least).sum().maximum(own @ (weights - bottom) / 1e3)
         )
         yield Candidate(weights, shrink * multipliers, float((fenchel + (multipliers @ misses).abs()) / rise))
 
         reach, residual = (weights - bottom).norm(), float(misses.norm() / scale)
-        unit = float(reach / dual.norm())
+        unit, before = float(reach / dual.norm()), t
         if residual < min(_SETTLED * (weights - centre).norm() / reach, max(settled / 2, 1e-8)):
             centre, boost, settled = weights, min(_GROWTH * boost, _LAST_BOOST), residual
             t = boost * unit
         elif t > 10 * boost * unit > 0:
             t = boost * unit
         v = centre + t * dual
-        weights = potential.prox(v, t).flatten()
+        if t != before or centre is weights:
+            weights = potential.prox(v, t).flatten()
 
 
 def _fenchel_gap(potential: Potential, weights: Tensor, own: Tensor, dual: Tensor) -> tuple[float, Tensor]:
