@@ -33,6 +33,16 @@ class Entropy(Potential):
     def inverse(self, z: Tensor) -> Tensor:
         return z.exp()
 
+    def prox(self, v: Tensor, t: float | Tensor) -> Tensor:
+        # With w = t·eᵘ the equation is eᵘ + u = x. That is convex, so Newton's method descends to the root.
+        step = torch.as_tensor(t, dtype=torch.float64, device=v.device)
+        x = v.double() / step - step.log()
+        u = torch.minimum(x, x.clamp(min=1).log())
+        for _ in range(6):
+            power = u.exp()
+            u = u - (power + u - x) / (power + 1)
+        return (step * u.exp()).to(torch.result_type(v, 1.0))
+
     def needs_dual(self, dtype: torch.dtype) -> bool:
         return True
 

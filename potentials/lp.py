@@ -14,8 +14,8 @@ class Lp(Potential):
     """The potential ψ(w) = |w|^p / p.
 
     Below 2 it favours sparse weights, and above 2 weights of equal size. `Lp(1)` and `Lp(inf)`
-    serve the theory and `interpolate` only, as their mirror maps have no inverse. `Lp(inf)` is the limit of the
-    formula: zero on [−1, 1] and infinite outside.
+    serve the theory and `interpolate` only, as their mirror maps have no inverse. `Lp(inf)` is the
+    limit of the formula: zero on [−1, 1] and infinite outside.
 
     Args:
         p: The exponent, from 1 to `math.inf`.

@@ -99,7 +99,7 @@ def _smallest_root(problem: Problem, levels: Levels) -> float:
                 break
         places.append(places[-1] + max(gaps[-1], _STRIDE))
         gaps.append(gap(places[-1]))
-    return _risk(problem, brentq(gap, *places[-2:], xtol=1e-10) if len(places) > 1 else places[0])
+    return _risk(problem, brentq(gap, places[-2], places[-1], xtol=1e-10) if len(places) > 1 else places[0])
 
 
 def _risk(problem: Problem, log_risk: float) -> float:

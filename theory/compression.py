@@ -51,7 +51,7 @@ def require_share(share: float) -> None:
 def rounded(values: Array, step: float, bits: int) -> Array:
     """Return the nearest of the levels ±step/2, ±3·step/2 and so on."""
     half = 2 ** (bits - 1)
-    return step * (np.floor(values / (step or 1)).clip(-half, half - 1) + 0.5)
+    return np.asarray(step * (np.floor(values / (step or 1)).clip(-half, half - 1) + 0.5))
 
 
 def best_step(values: Array, mass: Array, bits: int) -> float:

@@ -45,7 +45,7 @@ class Curve:
         error = float(np.clip(floor / 3, *_ERRORS)) * self._delta**0.5
         pieces = (self._to_graph @ np.abs(np.diff(_simplify(half, error))) for half in self._halves)
         lower, upper = (np.cumsum(np.maximum(own, floor * own[::-1]), axis=1) for own in pieces)
-        return self._centre + self._units * np.hstack([-lower[:, ::-1], np.zeros((2, 1)), upper])
+        return np.asarray(self._centre + self._units * np.hstack([-lower[:, ::-1], np.zeros((2, 1)), upper]))
 
 
 def _spread(values: Array, mass: Array) -> float:

@@ -107,7 +107,7 @@ class Uniform(Prior):
         ends = self._ends(v, tau)
         near, far = ends * ndtr(ends) + _PEAK * np.exp(-(ends**2) / 2)
         beyond = (near - far) * tau / self._width
-        return np.where(v < self.mean, beyond, 1 - beyond)
+        return np.asarray(np.where(v < self.mean, beyond, 1 - beyond))
 
     def posterior(self, v: Array, tau: Array) -> tuple[Array, Array]:
         return _truncated_normal(v, tau, self.low, self.high)

@@ -66,7 +66,7 @@ class Levels:
         for prior, run in self.runs:
             places = np.searchsorted(self.variances[run], cuts, side="right")
             stretches = zip(*(np.split(x[run], places) for x in (self.variances, self.shares)), strict=True)
-            rules = [_gauss_rule(*stretch, fineness) for stretch in stretches if len(stretch[0])]
+            rules = [_gauss_rule(own, shares, fineness) for own, shares in stretches if len(own)]
             variances, shares = map(np.concatenate, zip(*rules, strict=True))
             parts.append((prior, variances, shares))
         return Levels.join(parts)

@@ -13,8 +13,8 @@ from smd.theory.prior import Array
 from smd.theory.problem import Problem
 from smd.theory.risk import predict
 
-_ALLOWED_EXCESS = 0.005  # over the bound, for the sake of curvature
-_SLOPE_FLOORS = (3e-2, 1e-2, 3e-3, *np.logspace(-3, -10, 8))  # relative to the mirror map's typical slope
+_ALLOWED_EXCESS = 0.008  # over the bound, for the sake of curvature
+_FIRST_FLOOR, _LAST_FLOOR = 3e-2, 1e-10  # under the mirror map's slope, as a share of its typical slope
 _MOST_OWN_TABLES = 64  # beyond that, near eigenvalues share a table
 _SHARED_WIDTHS = (0.15, 0.04, 0.01)  # of the eigenvalues that share, in their logarithm
 
@@ -27,7 +27,7 @@ def optimal_potential(problem: Problem) -> Tabulated | SpectralTables:
         w(v) = v + t·ξ(v)        ψ*′(w(v)) = −ξ(v)        t = (α²/δ − σ²/(1 − δ)) / Λ²
 
     Where the paper's condition fails, ψ* has straight pieces, across which SMD's weights would jump.
-    They get a slight curvature, and the predicted risk stays within 0.5% of `lower_bound`.
+    They get a slight curvature, and the predicted risk stays within 1% of `lower_bound`.
 
     If the spectrum has several eigenvalues, ψ* depends on Σᵢᵢ. `predict` takes it as it is, and `SMD`
     and `interpolate` take `.bind(variances)`.
@@ -49,24 +49,25 @@ def optimal_potential(problem: Problem) -> Tabulated | SpectralTables:
     few = len(problem.levels) <= _MOST_OWN_TABLES
     for width in (0.0,) if few else _SHARED_WIDTHS:
         levels = problem.levels.representatives(width)
-        curves, before = _curves(problem, levels, risk), math.inf
-        for floor in _SLOPE_FLOORS:
+        curves, floor, before = _curves(problem, levels, risk), _FIRST_FLOOR, math.inf
+        while floor > _LAST_FLOOR:
             potential = _tables(levels.variances, [curve.knots(floor) for curve in curves])
             excess = predict(problem, potential).risk / risk - 1
             if excess <= _ALLOWED_EXCESS:
                 return potential
             if not few and before * 0.9 < excess < 0.1:
                 break  # the sharing is to blame
-            before = excess
-    raise RuntimeError(f"No table with usable curvature comes within 0.5% of the bound for {problem}.")
+            # The excess is about in proportion to the floor, and every bit of curvature speeds SMD up.
+            floor, before = floor * min(max(0.9 * _ALLOWED_EXCESS / excess, 0.03), 0.7), excess
+    raise RuntimeError(f"No table with usable curvature comes within 1% of the bound for {problem}.")
 
 
 def _curves(problem: Problem, levels: Levels, risk: float) -> list[Curve]:
     channel = Channel(levels, risk / problem.delta, parts=KINKED)
     duals, steps = -decreasing_score(channel), (risk / problem.delta - problem.noise_floor) / levels.variances
-    # Neighbouring panels share a node.
+    v, duals, mass = (x[:, 1:] for x in (channel.v, duals, channel.mass))  # neighbouring panels share a node
     return [
-        Curve(*(x[rows, 1:].ravel() for x in (channel.v, duals, channel.mass)), step, problem.delta)
+        Curve(v[rows].ravel(), duals[rows].ravel(), mass[rows].ravel(), step, problem.delta)
         for rows, step in zip(channel.rows_by_level(), steps, strict=True)
     ]
 

@@ -64,4 +64,6 @@ def predict(problem: Problem, potential: Potential) -> Prediction:
     risk, _ = settle(problem.levels, solve, cuts)
     system = systems[-1]
     u = math.sqrt(risk / problem.delta) / math.exp(system.log_theta) if risk else math.nan
-    return Prediction(risk, risk - problem.sigma**2, math.sqrt(risk), u, WeightDistribution(system, risk, cuts))
+    return Prediction(
+        risk, risk - problem.sigma**2, math.sqrt(risk), u, WeightDistribution(system, risk, cuts)
+    )

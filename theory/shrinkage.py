@@ -114,7 +114,7 @@ class Clip(Shrinkage):
         return np.ones_like(w)
 
     def graph(self, v: Array, w: Array, level: Indices, theta: float) -> Array:
-        return np.stack([w, v - w]) * theta
+        return np.stack([w * theta, (v - w) * theta])
 
     def cuts(self, graph: Array, level: Indices, theta: float) -> Edges:
         return Edges(level, graph.sum(axis=0) / theta)

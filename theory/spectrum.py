@@ -28,7 +28,7 @@ class Spectrum:
         given = np.atleast_1d(as_array(values))
         if given.ndim != 1 or not len(given):
             raise ValueError(
-                f"Spectrum needs a flat list of eigenvalues, not a matrix or nothing, got shape {given.shape}."
+                f"Spectrum needs a flat list of eigenvalues, not a matrix, got shape {given.shape}."
             )
         if not (valid := np.isfinite(given) & (given > 0)).all():
             raise ValueError(f"Spectrum needs positive, finite eigenvalues, got {given[~valid][0]:g}.")

@@ -100,9 +100,9 @@ class System:
             self.log_theta += theta_step
             if abs(self.log_theta) > _LOG_RANGE or self.log_risk > self._highest:
                 return False
-            if sides.resolved and max(abs(gap), abs(risk_step)) < 1e-4:
-                if tolerance <= 2 * _ACCURACY * sensitivity:
-                    return True
+            accurate = sides.resolved and tolerance <= 2 * _ACCURACY * sensitivity
+            if accurate and max(abs(gap), abs(risk_step)) < 1e-4:
+                return True  # the step just taken has squared that error
             tolerance = _ACCURACY * min(sensitivity, 1)
         return False
 

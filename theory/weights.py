@@ -74,7 +74,9 @@ class WeightDistribution:
         places = places[np.diff(places, prepend=-math.inf) > _NUDGE * np.abs(places)]
         masses = self.cdf(places) - self._below(_nudged(places, -1))
         kept = masses > _LIGHTEST_ATOM
-        return {float(f"{x:.15g}") + 0: float(mass) for x, mass in zip(places[kept], masses[kept], strict=True)}
+        return {
+            float(f"{x:.15g}") + 0: float(mass) for x, mass in zip(places[kept], masses[kept], strict=True)
+        }
 
     def sample(self, n: int, seed: int | Sequence[int] = 0) -> Draws:
         """Return n independent draws of (W, B, Λ²)."""
@@ -92,7 +94,8 @@ class WeightDistribution:
             for prior, rows in channel.levels.rows_by_prior(channel.level, 32 * w.shape[1]):
                 beta, shares = prior.posterior(channel.v[rows], channel.tau[rows])
                 variances = channel.levels.variances[channel.level[rows], None]
-                means[rows] = (shares * function(*np.broadcast_arrays(w[rows], beta, variances))).sum(axis=0)
+                values = np.asarray(function(*np.broadcast_arrays(w[rows], beta, variances)))
+                means[rows] = (shares * values).sum(axis=0)
             return means
 
         return self._mean(given_view)

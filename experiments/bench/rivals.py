@@ -86,10 +86,10 @@ def _clarabel(p: float, X: Array, y: Array) -> Array:
 
 
 def _highs(p: float, method: str, X: Array, y: Array) -> Array:
-    n, solve = X.shape[1], partial(linprog, method=method)  # type: ignore[arg-type]
+    n, solve = X.shape[1], partial(linprog, method=method)
     if p == 1:
         parts = np.asarray(solve(np.ones(2 * n), A_eq=np.hstack([X, -X]), b_eq=y).x)
-        return parts[:n] - parts[n:]
+        return np.asarray(parts[:n] - parts[n:])
     # Finding the largest s with X·u = s·y and |u| ≤ 1 takes only bounds, which suits HiGHS best.
     bounds = [(-1.0, 1.0)] * n + [(0.0, math.inf)]
     found = np.asarray(solve(-np.eye(1, n + 1, n)[0], A_eq=np.c_[X, -y], b_eq=0 * y, bounds=bounds).x)

@@ -86,7 +86,7 @@ def run_interpolate(config: DictConfig, report: Report) -> None:
     races = []
     for (m, n), p in tqdm(list(product(_shapes(config), norms)), unit="case"):
         data = Problem(m / n, 0.3, SparseGaussian(0.3)).sample(n)
-        solvers = {"smd": partial(ours, p), **interpolators(p)}
+        solvers: dict[str, Callable[..., object]] = {"smd": partial(ours, p), **interpolators(p)}
         contenders = {
             who: partial(norm, own, p, data.X.numpy(), data.y.numpy()) for who, own in solvers.items()
         }

@@ -13,12 +13,12 @@ from smd.experiments.linear.verdict import Verdict
 _COLOURS = {"optimal": "black", "l1.5": "C0", "l2": "C1", "l3": "C2", "l1": "C3", "linf": "C4"}
 
 
-def panels(rows: int, columns: int, title: str, **sharing: Any) -> tuple[Figure, NDArray[np.object_]]:
+def panels(rows: int, columns: int, title: str, **sharing: Any) -> tuple[Figure, NDArray[Any]]:
     """Return a figure and its matrix of axes."""
     size = (7, 4.4) if rows == columns == 1 else (max(7, 3.9 * columns), 0.6 + 3.1 * rows)
     figure = Figure(figsize=size, layout="constrained")
     figure.suptitle(title, fontsize=11, parse_math=False)
-    grid: NDArray[np.object_] = figure.subplots(rows, columns, squeeze=False, **sharing)
+    grid: NDArray[Any] = figure.subplots(rows, columns, squeeze=False, **sharing)
     for axes in grid.flat:
         axes.grid(alpha=0.3)
     return figure, grid

@@ -73,7 +73,9 @@ def best_lp(problem: Problem) -> tuple[float, float]:
     grid = np.linspace(0, 1, 7)
     risks = [risk(reciprocal) for reciprocal in grid]
     best = int(np.argmin(risks))
-    found = minimize_scalar(risk, bounds=grid[[max(best - 1, 0), min(best + 1, 6)]], options={"xatol": 5e-3})
+    found = minimize_scalar(
+        risk, bounds=(grid[max(best - 1, 0)], grid[min(best + 1, 6)]), options={"xatol": 5e-3}
+    )
     least, reciprocal = min((found.fun, found.x), (risks[best], grid[best]))
     return exponent(float(reciprocal)), float(least)
 

@@ -37,7 +37,7 @@ def run(study: Study) -> list[Verdict]:
 
 
 def _draw(column: list[Axes], problem: Problem, potential: Potential, **style: object) -> None:
-    """Draw a potential out to twice the true weights' size. One that depends on Σᵢᵢ is at the mean variance."""
+    """Draw a potential out to twice the true weights' size, at the eigenvalue nearest to the mean."""
     levels = problem.levels
     w = torch.linspace(-2, 2, 801, dtype=torch.float64) * float(levels.shares @ levels.second_moments) ** 0.5
     middle = levels.variances[abs(levels.variances - levels.shares @ levels.variances).argmin()]

@@ -114,7 +114,7 @@ class Study:
         return self.settings[0]
 
     def draws(self, setting: Setting) -> list[Data]:
-        """Return the data. All potentials see the same, so their differences are surer than their errors say."""
+        """Return the data, which all potentials share."""
         stream = (int(self.config.seed), round(setting.problem.delta * setting.n))
         return [
             setting.problem.sample(setting.n, (*stream, run), setting.features)

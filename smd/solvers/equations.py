@@ -41,7 +41,8 @@ def _tensor(name: str, given: ArrayLike | Tensor) -> Tensor:
     if not isinstance(given, Tensor):
         if (array := np.asarray(given)).dtype.kind not in "biuf":
             raise TypeError(
-                f"{name} must be a dense array of real numbers, got {array.dtype} in a {type(given).__name__}."
+                f"{name} must be a dense array of real numbers, got a {type(given).__name__} of "
+                f"{array.dtype}."
             )
         given = torch.from_numpy(
             np.array(array, dtype=np.float32 if array.dtype == np.float32 else np.float64)
@@ -81,7 +82,8 @@ class Equations:
             raise ValueError(
                 f"No weights fit the data: X·w = y has {len(labels)} equations of rank {len(self.rows)}, and "
                 f"they contradict one another. Row {int(misses.abs().argmax())} is missed most, by "
-                f"{misses.abs().max():.3g}. Look for equal rows with different labels, or more rows than columns."
+                f"{misses.abs().max():.3g}. Look for equal rows with different labels, a row of zeros, "
+                "or more rows than columns."
             )
 
     def divided(self, size: Tensor) -> "Equations":
@@ -102,7 +104,7 @@ def _factor_if_well_conditioned(rows: Tensor) -> Tensor | None:
     gram = _lower_gram(rows)
     factor, failed = torch.linalg.cholesky_ex(gram)
     # Inverse iteration finds the least eigenvalue, which the pivots can miss.
-    probe = torch.arange(1, len(rows) + 1).to(rows).square().cos()
+    probe = torch.arange(1, len(rows) + 1, dtype=rows.dtype, device=rows.device).square().cos()
     for _ in range(3):
         probe = solve(factor, probe / probe.norm())
     return factor if not failed and probe.norm() * gram.diagonal().max() < 1e5 else None

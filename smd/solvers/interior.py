@@ -12,6 +12,7 @@ from torch import Tensor
 from smd.solvers.equations import Candidate, Equations, factorise, solve
 
 _STEPS = 100
+_LAST_PRODUCT = 1e-12  # which is about the gap
 
 
 def least_sum(equations: Equations, factors: Tensor) -> Iterator[Candidate]:
@@ -79,6 +80,8 @@ def _path(rows: Tensor, labels: Tensor, gain: Tensor | None) -> Iterator[tuple[T
         room, push = room + room_step * room_change, push + push_step * push_change
         multipliers = multipliers + (room_step if gain is None else push_step) * change
         yield (room[1] - room[0]) / 2, push[0] - push[1], multipliers
+        if (room * push).mean() < _LAST_PRODUCT:
+            return
 
 
 def _longest(positive: Tensor, change: Tensor) -> Tensor:

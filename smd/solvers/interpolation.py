@@ -16,8 +16,8 @@ from smd.solvers.equations import PROMISED, Candidate, Equations, as_equations
 from smd.solvers.interior import least_maximum, least_sum
 from smd.solvers.newton import least_potential
 
-_AIM = 1e-11
-_PATIENCE = (2, 150)  # steps without progress, with a result in hand and without one
+_AIM = 1e-13  # the weights err by about the gap's square root
+_PATIENCE = (2, 300)  # steps without progress, with a result in hand and without one
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,8 @@ def _candidates(equations: Equations, potential: Potential) -> Iterator[Candidat
     """Choose the method."""
     inner, factors = potential, torch.ones_like(equations.shortest)
     while type(inner) is Weighted:
-        inner, factors = inner.potential, (factors * matched(inner.factors, factors)).flatten()
+        factors = (factors * matched(inner.factors, factors)).flatten()
+        inner = inner.potential
     if not isinstance(inner, Lp):
         yield from least_potential(equations, potential)
     elif not equations.shortest.any() or potential == Lp(2):

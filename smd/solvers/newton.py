@@ -15,6 +15,7 @@ from smd.potentials import Potential
 from smd.solvers.equations import Candidate, Equations, factorise, solve
 
 _STEPS = 1000
+_ENDLESS = 1e30
 # t is a multiple of the weights' size over the duals'. Past the last, rounding in t·z would show.
 _FIRST_BOOST, _GROWTH, _LAST_BOOST = 3.0, 10.0, 1e7
 _SETTLED = 0.03  # the centre moves once the residual is this share of the distance to it
@@ -40,14 +41,14 @@ def least_potential(equations: Equations, potential: Potential) -> Iterator[Cand
         floor = 1e-6 * (misses.norm() / scale).clamp(1e-10, 1) * slopes.mean() + 1e-30
         change = solve(factorise(rows, t * (slopes + floor)), misses)
         step, weights = _line_search(potential, t, v, weights, change @ rows, float(change @ misses))
+        if step == 0 or (step > _ENDLESS and potential.domain != Potential.domain):
+            return  # rounding has stopped it, or the dual function has no top as nothing fits the data
         multipliers = multipliers + step * change
         dual = multipliers @ rows
         misses, own = labels - rows @ weights, dual - (weights - centre) / t
         shrink, fenchel = _fenchel_gap(potential, weights, own, dual)
         # A formula for ψ may cancel near its minimum, where the slopes still tell how far it has risen.
-        rise = (
-            (potential.value(weights) - least).sum().maximum(own @ (weights - bottom) / 1e3)
-        )
+        rise = (potential.value(weights) - least).sum().maximum(own @ (weights - bottom) / 1e3)
         yield Candidate(weights, shrink * multipliers, float((fenchel + (multipliers @ misses).abs()) / rise))
 
         reach, residual = (weights - bottom).norm(), float(misses.norm() / scale)

@@ -30,6 +30,6 @@ def test_optimal_presets(name, problem):
     assert preset.duals.equal(optimal_potential(problem).duals)
 
 
-@pytest.mark.parametrize("name", ["gaussian", "rademacher", "sparse"])
+@pytest.mark.parametrize("name", ["gaussian", "laplace", "rademacher", "sparse", "uniform"])
 def test_prior_presets_have_second_moment_one(name):
     assert instantiate(composed("linear", f"prior={name}").problem.prior).second_moment == pytest.approx(1)

@@ -64,3 +64,19 @@ def test_the_first_step_is_timed_in_new_processes(run):
 def test_an_unknown_model_is_named(run):
     with pytest.raises(SystemExit, match="no model 'vgg'"):
         run("bench", "models=vgg")
+
+
+@pytest.mark.parametrize(
+    ("suite", "rivals"),
+    [("theory", {"quad + brentq"}), ("interpolate", {"Clarabel", "HiGHS ipm", "HiGHS ds"})],
+)
+def test_the_solvers_race_rivals_that_give_the_same_answers(suite, rivals, run, capsys):
+    output = run("bench", f"suite={suite}", "norms=[1,inf]", "shapes=[[10,30]]", "rounds=1")
+    assert output.results["status"] == "finished"
+    for race in output.results["races"]:
+        assert race["seconds"].keys() == {"smd", *rivals}
+        assert race["answers"] == pytest.approx(
+            dict.fromkeys(race["answers"], race["answers"]["smd"]), rel=1e-5
+        )
+    assert "rival/smd" in capsys.readouterr().out
+    assert (output.folder / "speed.png").exists()

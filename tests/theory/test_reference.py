@@ -6,17 +6,34 @@ from pathlib import Path
 import pytest
 
 from smd.potentials import Lp
-from smd.theory import Problem, Rademacher, SparseGaussian, lower_bound, optimal_potential, predict
+from smd.theory import (
+    Gaussian,
+    Problem,
+    Rademacher,
+    SparseGaussian,
+    Spectrum,
+    lower_bound,
+    optimal_potential,
+    predict,
+)
 
-PRIORS = {"sparse-0.3": SparseGaussian(0.3), "sparse-0.1": SparseGaussian(0.1), "rademacher": Rademacher()}
+PRIORS = {
+    "sparse-0.3": SparseGaussian(0.3),
+    "sparse-0.1": SparseGaussian(0.1),
+    "rademacher": Rademacher(),
+    "gaussian": Gaussian(),
+}
+SPECTRA = {"isotropic": Spectrum([1.0]), "bilevel": Spectrum([4.0, 0.1], weights=[0.3, 0.7])}
 ROWS = list(csv.DictReader(Path(__file__).with_name("risk.csv").read_text().splitlines()))
 
-pytestmark = pytest.mark.parametrize("row", ROWS, ids=lambda row: "{prior}-{sigma}-{delta}".format(**row))
+pytestmark = pytest.mark.parametrize(
+    "row", ROWS, ids=lambda row: "{prior}-{spectrum}-{sigma}-{delta}".format(**row)
+)
 
 
 @pytest.fixture
 def problem(row):
-    return Problem(float(row["delta"]), float(row["sigma"]), PRIORS[row["prior"]])
+    return Problem(float(row["delta"]), float(row["sigma"]), PRIORS[row["prior"]], SPECTRA[row["spectrum"]])
 
 
 def test_predicted_risks(row, problem):

@@ -1,0 +1,61 @@
+"""Each preset of `smd-linear`, at a small size."""
+
+import pytest
+
+SMALL = {
+    "figure2": ("risk", ["n=100", "problem.delta=[0.3,0.5]", "problem.sigma=0.7", "seeds=12"], 18),
+    "figure3": ("shapes", ["n=100", "seeds=12", "spectrum=bilevel", "problem.sigma=0.7"], 6),
+    "convergence": ("convergence", ["n=40", "seeds=12", "potentials=[1.5,optimal]", "problem.sigma=0.7"], 6),
+    "concentration": ("concentration", ["n=[50,200]", "seeds=12", "prior=laplace"], 8),
+    "histograms": ("histograms", ["n=200", "seeds=12", "prior=mixture", "potentials=[1,3,inf,optimal]"], 12),
+    "compression": ("compression", ["n=200", "seeds=12", "prior=uniform", "potentials=[1,optimal]"], 18),
+    "features": ("features", ["n=200", "seeds=12", "potentials=[1.5]"], 6),
+    "map": ("map", ["n=100", "seeds=12", "resolution=4", "problem.delta=0.3", "problem.sigma=0.5"], 6),
+}
+
+
+@pytest.mark.parametrize("preset", SMALL)
+def test_a_preset_draws_its_figure_and_agrees_with_the_theory(preset, run, capsys):
+    figure, overrides, count = SMALL[preset]
+    output = run("linear", f"preset={preset}", *overrides)
+    points, printed = output.results["points"], capsys.readouterr().out
+    assert (output.results["status"], len(points)) == ("finished", count)
+    for point in points:
+        distance = (point[point["measure"]] - point["predicted"]) / point["standard_error"]
+        assert abs(distance) < 4
+        assert f"{point['predicted']:.4f}" in printed
+        assert f"{distance:+.1f}" in printed
+    assert (output.folder / f"{figure}.png").stat().st_size > 10_000
+    assert figure in output.tags["images"]
+    for cell in output.results.get("map", []):
+        assert cell["fisher"] <= cell["bound"] <= cell["best_lp"] * (1 + 1e-6) <= cell["l2"] * (1 + 2e-6)
+
+
+def test_one_override_takes_the_points_from_smd_and_they_are_the_same(run, capsys):
+    options = ["preset=figure2", "n=40", "problem.delta=0.3", "problem.sigma=0.3", "seeds=2"]
+    exact, trained = (
+        {
+            (point["panel"], point["potential"]): point["risk"]
+            for point in run("linear", *options, *more).results["points"]
+        }
+        for more in ([], ["solver=smd"])
+    )
+    assert exact.keys() - trained.keys() == {("sparse", "l1"), ("rademacher", "linf")}
+    assert trained == pytest.approx({key: exact[key] for key in trained}, rel=1e-3)
+    assert "SMD cannot train l1 or linf" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["solver=cvxpy"], "solver must be"),
+        (["experiment=other"], "no experiment 'other'"),
+        (["preset=histograms", "problem.delta=[0.1,0.2]"], "takes one delta"),
+        (["preset=convergence", "batch_sizes=[0]"], "batch_sizes must be"),
+        (["preset=concentration", "n=[50,1.5]"], "n must be"),
+        (["spectrum=bilevel", "problem.spectrum.values=[1,-1]"], "positive, finite eigenvalues"),
+    ],
+)
+def test_a_mistake_gets_a_short_message(run, overrides, message):
+    with pytest.raises(SystemExit, match=f"^smd-linear: .*{message}"):
+        run("linear", *overrides)

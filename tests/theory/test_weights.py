@@ -1,0 +1,120 @@
+"""The distribution of the weights, against closed forms, its own samples and exact interpolators."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from smd.potentials import ElasticNet, Entropy, Lp, Potential
+from smd.theory import (
+    Gaussian,
+    Laplace,
+    Problem,
+    Rademacher,
+    Uniform,
+    predict,
+    prune,
+    quantize,
+)
+from tests.cases import ValueOnly
+from tests.theory.problems import BILEVEL, SAMPLED, SKEWED, SPREAD, by_eigenvalue, off_by, simulate
+
+CASES = [
+    (Problem(0.5, 0.3, SKEWED), Lp(1)),
+    (Problem(0.4, 0.3, Uniform(), BILEVEL), Lp(math.inf)),
+    (Problem(0.4, 0.3, by_eigenvalue, BILEVEL), ElasticNet(1)),
+    (Problem(0.3, 0.3, Laplace(), SAMPLED), Lp(3)),
+    (Problem(0.3, 0.3, SKEWED), ValueOnly()),
+    (Problem(0.3, 0.2, Uniform(0, 2)), Entropy()),
+]
+every_case = pytest.mark.parametrize(("problem", "potential"), CASES)
+
+
+def test_l2_on_a_gaussian_prior_gives_gaussian_weights():
+    prediction = predict(Problem(0.4, 0.5, Gaussian()), Lp(2))
+    weights, w = prediction.weights, np.linspace(-3, 3, 7)
+    law = stats.norm(scale=(0.4 + 0.25 * 0.4 / 0.6) ** 0.5)
+    assert weights.atoms == {}
+    assert weights.density(w) == pytest.approx(law.pdf(w), rel=1e-6)
+    assert weights.cdf(w) == pytest.approx(law.cdf(w), rel=1e-6)
+
+    # Given W, the true weight has the mean slope·W.
+    slope, cut, size = 0.4 / law.var(), law.ppf(0.9), law.std() * math.sqrt(2 / math.pi)
+    kept = 2 * law.expect(lambda x: x * x, lb=cut)
+    assert weights.pruned_risk(0.8) == pytest.approx(1.25 + (1 - 2 * slope) * kept, rel=1e-6)
+    assert weights.quantized_risk(1) == pytest.approx(1.25 + (1 - 2 * slope) * size**2, rel=1e-6)
+    assert (weights.pruned_risk(0), weights.pruned_risk(1)) == pytest.approx((prediction.risk, 1.25))
+
+
+@pytest.mark.parametrize(("p", "masses"), [(1, [0.7]), (math.inf, [0.35, 0.35])])
+def test_a_linear_program_leaves_m_weights_off_its_atoms(p, masses):
+    atoms = predict(Problem(0.3, 0.3, Laplace(), SPREAD), Lp(p)).weights.atoms
+    assert list(atoms.values()) == pytest.approx(masses, rel=1e-6)
+
+
+def test_a_users_kinks_become_atoms():
+    class Kinked(Potential):
+        def value(self, w):
+            return (w - 1).abs() + (w + 0.5).abs() + w * w / 10
+
+    weights = predict(Problem(0.5, 0.3, Gaussian()), Kinked()).weights
+    draws = weights.sample(20_000).weights
+    assert weights.atoms == pytest.approx(
+        {x: np.isclose(draws, x, 1e-12).mean() for x in (-0.5, 1.0)}, abs=0.01
+    )
+
+
+@every_case
+def test_the_density_the_atoms_and_the_samples_agree(problem, potential):
+    prediction = predict(problem, potential)
+    weights, draws = prediction.weights, prediction.weights.sample(50_000, seed=0)
+    places = np.quantile(draws.weights, np.linspace(0.02, 0.98, 30)) + 1e-3
+    assert weights.cdf(places) == pytest.approx((draws.weights[:, None] <= places).mean(axis=0), abs=0.008)
+    slopes = (weights.cdf(places + 1e-7) - weights.cdf(places - 1e-7)) / 2e-7
+    assert weights.density(places) == pytest.approx(slopes, rel=1e-5, abs=1e-8)
+    assert weights.cdf([-math.inf, math.inf]) == pytest.approx([0, 1])
+    for place, mass in weights.atoms.items():
+        assert np.isclose(draws.weights, place, 1e-12, 0).mean() == pytest.approx(mass, abs=0.008)
+
+    def error(w, beta, variance):
+        return variance * (w - beta) ** 2
+
+    assert weights.expect(error) == pytest.approx(prediction.excess_risk, rel=1e-6)
+    assert error(*draws).mean() == pytest.approx(prediction.excess_risk, rel=0.05)
+    assert weights.expect(lambda w, beta, variance: w <= places[9]) == pytest.approx(
+        weights.cdf(places[9]), abs=1e-6
+    )
+
+
+def test_an_expectation_may_jump_in_the_variance():
+    weights = predict(Problem(0.3, 0.3, Rademacher(), SAMPLED), Lp(2)).weights
+    assert weights.expect(lambda w, beta, variance: variance > 1) == pytest.approx(
+        np.mean(SAMPLED.values > 1)
+    )
+
+
+@pytest.mark.parametrize(("problem", "potential"), CASES[:3])
+def test_exact_interpolators_have_the_predicted_risk_once_compressed(problem, potential):
+    weights, runs = predict(problem, potential).weights, simulate(problem, potential, seeds=40)
+    for share in (0.6, 0.9):
+        # For ℓ∞ these shares cut into the atoms.
+        assert off_by([data.risk(prune(w, share)) for data, w in runs], weights.pruned_risk(share)) < 3.5
+    for bits in (1, 3):
+        assert off_by([data.risk(quantize(w, bits)) for data, w in runs], weights.quantized_risk(bits)) < 3.5
+
+
+@pytest.mark.parametrize(("bits", "step"), [(1, 1.596), (2, 0.9957), (3, 0.5860), (4, 0.3352)])
+def test_gaussian_weights_get_the_steps_of_maxs_optimal_uniform_quantiser(bits, step):
+    levels = quantize(torch.from_numpy(stats.norm.ppf((np.arange(100_000) + 0.5) / 100_000)), bits).unique()
+    assert levels.diff().tolist() == pytest.approx([step] * (2**bits - 1), rel=5e-4)
+
+
+def test_compression_keeps_the_shape_and_the_dtype_and_the_original():
+    weights = torch.randn(4, 5).T.bfloat16()
+    original = weights.clone()
+    for changed in (prune(weights, 0.5), quantize(weights, 2)):
+        assert (changed.shape, changed.dtype) == (weights.shape, weights.dtype)
+    assert prune(weights, 0.5).count_nonzero() == 10
+    assert weights.equal(original)
