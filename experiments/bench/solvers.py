@@ -1,7 +1,6 @@
 """Time `predict` and `interpolate` beside their rivals, and check that the answers agree."""
 
 import math
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -15,7 +14,7 @@ from omegaconf import DictConfig
 from tqdm import tqdm
 
 from smd import interpolate
-from smd.experiments.bench.measure import describe
+from smd.experiments.bench.measure import describe, turn
 from smd.experiments.bench.rivals import interpolators, plain_risk
 from smd.experiments.command import as_list, choose_device
 from smd.experiments.report import Report
@@ -54,7 +53,7 @@ class Race:
         """Return the cells under the header."""
         own, other = (f"{1e3 * self.seconds[who]:.1f}" for who in ("smd", self.rival))
         difference = abs(self.answers[self.rival] / self.answers["smd"] - 1)
-        return [self.case, self.p, own, self.rival, other, f"{self.ratio:.0f}", f"{difference:.0e}"]
+        return [self.case, self.p, own, self.rival, other, f"{self.ratio:.1f}", f"{difference:.0e}"]
 
 
 def run_theory(config: DictConfig, report: Report) -> None:
@@ -108,14 +107,16 @@ def _shapes(config: DictConfig) -> list[list[int]]:
 
 
 def _race(case: str, p: float, contenders: Mapping[str, Callable[[], float]], rounds: int) -> Race:
-    """Let the contenders take turns. A first turn that is short is a warm-up."""
+    """Let the contenders take turns. The first is a warm-up, unless it is long and so the only one."""
     times: dict[str, list[float]] = {who: [] for who in contenders}
-    answers = {}
-    for _, (who, solve) in product(range(rounds + 1), contenders.items()):
+    answers: dict[str, float] = {}
+
+    def answer(who: str) -> None:
+        answers[who] = contenders[who]()
+
+    for _, who in product(range(rounds + 1), contenders):
         if who == "smd" or min(times[who], default=0) < _LONG:
-            start = time.perf_counter()
-            answers[who] = solve()
-            times[who].append(time.perf_counter() - start)
+            times[who].append(turn(partial(answer, who), lambda: None, torch.device("cpu")))
     return Race(case, f"{p:g}", {who: median(own[1:] or own) for who, own in times.items()}, answers)
 
 
