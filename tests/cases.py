@@ -2,7 +2,7 @@
 
 import torch
 
-from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Potential, Tabulated
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Potential, SpectralTables, Tabulated
 from smd.theory import Problem, SparseGaussian, optimal_potential
 
 
@@ -49,6 +49,7 @@ SKEWED = Tabulated([-2.0, -0.5, 0.1, 0.3, 1.5], [-4.0, -0.6, -0.1, 0.5, 0.9])
 _CLUSTERED = torch.tensor([-3, -1, 0.5, 0.5 + 1e-7, 0.5 + 2e-7, 0.5 + 5e-7, 0.6, 2], dtype=torch.float64)
 CROWDED = Tabulated(_CLUSTERED, _CLUSTERED.sinh() + 0.2)  # needs bisections within a cell
 OPTIMAL = optimal_potential(Problem(0.5, 0.3, SparseGaussian(0.3)))
+BOUND = SpectralTables([1, 2], [[-1, 0, 2], [0, 1, 3]], [[-3, 0, 1], [-1, 1, 2]], 2500 * [1, 2])
 EVERY_KIND = [
     Lp(1.05),
     Lp(2),

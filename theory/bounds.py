@@ -55,7 +55,7 @@ def lower_bound(problem: Problem) -> Bound:
     fisher, levels = settle(problem.levels, partial(_smallest_root, problem))
     noise = max(fisher, problem.least_risk) / problem.delta
     log_concave = _is_log_concave(Channel(levels.with_ends_of(problem.levels), noise, parts=_SMOOTH))
-    risk = fisher if log_concave else settle(problem.levels, partial(_convex_root, problem, fisher))[0]
+    risk = fisher if log_concave else _convex_root(problem, fisher)
     return Bound(max(risk, fisher), fisher, log_concave, _closed_form(problem))
 
 
@@ -78,10 +78,17 @@ def _gap(problem: Problem, levels: Levels, convex: bool, log_risk: float) -> flo
     return math.log((delta * problem.noise_floor + delta * (1 - delta) / information) / risk)
 
 
-def _convex_root(problem: Problem, fisher: float, levels: Levels) -> float:
-    lowest = math.log(max(fisher, problem.least_risk))
-    gap = partial(_gap, problem, levels, True)
-    return _risk(problem, falling_root(gap, lowest, lowest, math.log(2 * problem.typical_risk)))
+def _convex_root(problem: Problem, fisher: float) -> float:
+    """Return the solution with the decreasing score, which is unique and not below `fisher`."""
+    lowest, highest = math.log(max(fisher, problem.least_risk)), math.log(2 * problem.typical_risk)
+    roots: list[float] = []
+
+    def solve(levels: Levels) -> float:
+        start, stride = (roots[-1], 1e-3) if roots else (lowest, 0.5)
+        roots.append(falling_root(partial(_gap, problem, levels, True), start, lowest, highest, 1e-8, stride))
+        return _risk(problem, roots[-1])
+
+    return settle(problem.levels, solve)[0]
 
 
 def _smallest_root(problem: Problem, levels: Levels) -> float:

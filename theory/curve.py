@@ -4,7 +4,7 @@ import numpy as np
 
 from smd.theory.prior import Array
 
-_ERRORS = (1e-5, 3e-3)  # in the dual at a given v, as a share of the duals' spread
+_ERRORS = (1e-5, 1e-3)  # in the dual at a given v, as a share of the duals' spread
 
 
 class Curve:

@@ -16,6 +16,7 @@ from smd.theory.prior import Array, Indices, Prior
 MOST_LEVELS = 10_000
 _AGREEMENT = 3e-6  # between two rules, of which the finer is then far better
 _NO_CUTS = np.empty(0)
+_PIECE = 15_000  # numbers, which stay in the cache and need no new pages
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,7 @@ class Levels:
         """
         for prior, run in self.runs:
             start, stop = np.searchsorted(level, [run.start, run.stop]).tolist()
-            stride = max(1, 2**18 // (size * len(prior.bumps(np.ones((1, 1)))[0])))
+            stride = max(1, _PIECE // (size * len(prior.bumps(np.ones((1, 1)))[0])))
             yield from ((prior, slice(at, min(at + stride, stop))) for at in range(start, stop, stride))
 
 

@@ -16,7 +16,7 @@ from smd.theory.channel import Edges
 from smd.theory.levels import Levels
 from smd.theory.prior import Array, Indices
 
-_MOST_KNOTS = 2000  # a denser table is as good as smooth
+_MOST_KNOTS = 10_000  # over all levels; beyond that it is faster to find those that matter
 
 
 class Shrinkage:
@@ -83,7 +83,7 @@ class Shrinkage:
         """The points where kinks are likely, with their levels: a table's knots, or either side of zero."""
         level = np.arange(len(self._variances))
         potential = self._at(level)
-        if isinstance(potential, Tables) and potential.weights.shape[-1] <= _MOST_KNOTS:
+        if isinstance(potential, Tables) and potential.weights.shape[-1] * len(level) <= _MOST_KNOTS:
             rows = 0 * level if potential.curve is None else potential.curve.cpu().numpy().ravel()
             graph = np.stack([np.atleast_2d(x.numpy())[rows] for x in (potential.weights, potential.duals)])
         else:

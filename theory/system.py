@@ -187,7 +187,12 @@ class System:
 
 
 def falling_root(
-    function: Callable[[float], float], start: float, lowest: float, highest: float, tolerance: float = 1e-10
+    function: Callable[[float], float],
+    start: float,
+    lowest: float,
+    highest: float,
+    tolerance: float = 1e-10,
+    stride: float = 0.5,
 ) -> float:
     """Return where a function falls through zero, or the limit that it reaches first."""
     known: dict[float, float] = {}
@@ -198,7 +203,7 @@ def falling_root(
             known[x] = function(x)
         return known[x]
 
-    here, stride = start, 0.5 if remembered(start) > 0 else -0.5
+    here, stride = start, stride if remembered(start) > 0 else -stride
     while here != (highest if stride > 0 else lowest):
         there = min(max(here + stride, lowest), highest)
         if remembered(there) * stride < 0:

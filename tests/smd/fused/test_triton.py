@@ -8,7 +8,7 @@ import torch
 from smd import SMD
 from smd.fused import launch, source
 from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
-from tests.cases import CROWDED, OPTIMAL, descend
+from tests.cases import BOUND, CROWDED, OPTIMAL, descend
 
 triton = pytest.importorskip("triton")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -37,7 +37,7 @@ def compiled(monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize(
     "potential",
-    [Lp(1.1), Lp(3), Lp(10), OPTIMAL, CROWDED, ElasticNet(), Hypentropy(torch.ones(5000)), Entropy()],
+    [Lp(1.1), Lp(3), Lp(10), OPTIMAL, CROWDED, ElasticNet(), Hypentropy(torch.ones(5000)), Entropy(), BOUND],
 )
 def test_the_kernel_compiles_once_for_sm_90_and_moves_16_bytes_at_a_time(compiled, potential, dtype):
     params = [torch.rand(5000).add(1).to(dtype)]
@@ -53,7 +53,8 @@ def test_the_kernel_compiles_once_for_sm_90_and_moves_16_bytes_at_a_time(compile
     assert f"ld.global.{vector}" in kernel.asm["ptx"]
     assert f"st.global.{vector}" in kernel.asm["ptx"]
     whole_blocks, _ = kernel.asm["ttgir"].split("} else {")
-    if dtype.itemsize > 2:  # 16-bit weights and their 32-bit state fill a thread differently
+    # Tensors of two widths fill a thread differently: a 16-bit weight and its state, or float64 and an index.
+    if dtype == torch.float32 or (dtype == torch.float64 and potential is not BOUND):
         assert "convert_layout" not in whole_blocks  # a detour through shared memory
 
 
