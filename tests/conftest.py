@@ -8,6 +8,12 @@ from smd import SMD
 from smd.fused import launch, source
 
 
+def pytest_configure():
+    # The workers inherit this. Idle threads that spin would take the cores from the other workers.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _private_caches(tmp_path_factory):
     os.environ["SMD_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))

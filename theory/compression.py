@@ -21,9 +21,10 @@ def prune(weights: Tensor, share: float) -> Tensor:
         tensor([ 3.,  0.,  0., -2.])
     """
     require_share(share)
-    flat = torch.as_tensor(weights).detach().flatten()
+    tensor = torch.as_tensor(weights).detach()
+    flat = tensor.flatten()
     smallest = flat.abs().argsort(stable=True)[: round(share * len(flat))]
-    return flat.index_fill(0, smallest, 0).view(weights.shape)
+    return flat.index_fill(0, smallest, 0).view(tensor.shape)
 
 
 def quantize(weights: Tensor, bits: int) -> Tensor:

@@ -84,7 +84,7 @@ class System:
             slope = min(max(slope, 1e-13), 1 - 1e-13)
             gap = math.log(slope * (1 - delta) / ((1 - slope) * delta))
             theta_step = gap * slope * (1 - slope) / max(-slope_by_theta, 1e-300)
-            risk_step, sensitivity = 0.0, 1.0
+            risk_step, sensitivity, near = 0.0, 1.0, False
             if abs(theta_step) > radius:
                 theta_step = math.copysign(radius, theta_step)
                 radius *= 2 if theta_step * last > 0 else 0.7
@@ -95,13 +95,14 @@ class System:
                 sensitivity = max(-ratio_by_risk - ratio_by_theta * follow, 1e-5)
                 excess = (ratio + ratio_by_theta * theta_step - 1) / sensitivity
                 risk_step = max(-math.log1p(-min(excess, 0.9)), self._lowest - self.log_risk)
+                # Where the slope has a plateau at δ, a small gap alone does not show that θ is near.
+                near = max(abs(gap), abs(risk_step), 1e-2 * abs(theta_step)) < 1e-4
                 theta_step += follow * risk_step
             self.log_risk = max(self.log_risk + risk_step, self._lowest)
             self.log_theta += theta_step
             if abs(self.log_theta) > _LOG_RANGE or self.log_risk > self._highest:
                 return False
-            accurate = sides.resolved and tolerance <= 2 * _ACCURACY * sensitivity
-            if accurate and max(abs(gap), abs(risk_step)) < 1e-4:
+            if near and sides.resolved and tolerance <= 2 * _ACCURACY * sensitivity:
                 return True  # the step just taken has squared that error
             tolerance = _ACCURACY * min(sensitivity, 1)
         return False

@@ -31,6 +31,7 @@ PRIORS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The occurrence of roundoff")  # a score of 0 has no relative error
 @pytest.mark.parametrize("prior", PRIORS, ids=repr)
 @pytest.mark.parametrize(("v", "tau"), [(0.4, 1e-3), (3.002, 1e-3), (-2, 0.7), (900, 1e3)])
 def test_the_noisy_view_matches_quadrature(prior, v, tau):

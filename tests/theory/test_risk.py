@@ -163,6 +163,13 @@ def test_exact_interpolators_have_the_predicted_risk(problem, potential):
     assert off_by(risks, predict(problem, potential).risk) < 3.5
 
 
+def test_a_start_on_a_plateau_of_the_first_equation_is_not_taken_for_the_solution():
+    problem = Problem(0.3, 0.01, GaussianMixture([0.7, 0.3], [0, 1], [0, 0]))
+    system = System(problem, Lp(1), problem.levels)
+    system.log_risk, system.log_theta = math.log(3e-4), math.log(0.5)  # exactly the ones pass the threshold
+    assert system.solve() == pytest.approx(predict(problem, Lp(1)).risk, rel=1e-6)
+
+
 def test_a_domain_bounds_a_potential_given_by_its_value():
     class Positive(Potential):
         domain = (0, math.inf)
