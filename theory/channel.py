@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
+from scipy.special import roots_jacobi
 
 from smd.theory.levels import Levels
 from smd.theory.prior import Array, Indices
@@ -14,8 +15,7 @@ _ORDER = 12
 
 # Lobatto's nodes include a panel's ends, so no kink can hide between an end and the first node.
 _TOP = legendre.Legendre.basis(_ORDER - 1)
-_NODES = np.concatenate([[-1], _TOP.deriv().roots(), [1]])
-_NODES = (_NODES - _NODES[::-1]) / 2
+_NODES = np.concatenate([[-1], roots_jacobi(_ORDER - 2, 1, 1)[0], [1]])
 _WEIGHTS = 2 / (_ORDER * (_ORDER - 1) * _TOP(_NODES) ** 2)
 _TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, _ORDER - 1))
 _TO_SLOPES = (legendre.legvander(_NODES, _ORDER - 2) @ legendre.legder(_TO_SERIES)).T
