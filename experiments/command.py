@@ -54,8 +54,14 @@ def as_list(config: DictConfig, key: str) -> list[Any]:
 def require_counts(config: DictConfig, *keys: str) -> None:
     """Check that these options are positive whole numbers."""
     for key in keys:
-        if type(config[key]) is not int or config[key] < 1:
-            raise ValueError(f"{key} must be a whole number from 1 up, got {config[key]!r}.")
+        as_count(key, config[key])
+
+
+def as_count(key: str, value: object) -> int:
+    """Return an option, or one of its items, if it is a positive whole number."""
+    if type(value) is not int or value < 1:
+        raise ValueError(f"{key} must be a whole number from 1 up, got {value!r}.")
+    return value
 
 
 def require_number(config: DictConfig, key: str, low: float, high: float = math.inf) -> None:

@@ -86,7 +86,7 @@ def _convex_root(problem: Problem, fisher: float) -> float:
     def solve(levels: Levels) -> float:
         start, stride = (roots[-1], 1e-3) if roots else (lowest, 0.5)
         roots.append(falling_root(partial(_gap, problem, levels, True), start, lowest, highest, 1e-8, stride))
-        return _risk(problem, roots[-1])
+        return problem.risk_at(roots[-1])
 
     return settle(problem.levels, solve)[0]
 
@@ -106,11 +106,7 @@ def _smallest_root(problem: Problem, levels: Levels) -> float:
                 break
         places.append(places[-1] + max(gaps[-1], _STRIDE))
         gaps.append(gap(places[-1]))
-    return _risk(problem, brentq(gap, places[-2], places[-1], xtol=1e-10) if len(places) > 1 else places[0])
-
-
-def _risk(problem: Problem, log_risk: float) -> float:
-    return math.exp(log_risk) if log_risk > math.log(problem.least_risk) else problem.noise_floor
+    return problem.risk_at(brentq(gap, places[-2], places[-1], xtol=1e-10) if len(places) > 1 else places[0])
 
 
 def _is_log_concave(channel: Channel) -> bool:

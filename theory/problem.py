@@ -94,6 +94,10 @@ class Problem:
         """The least risk that the theory looks for. Reaching it without noise is exact recovery."""
         return max(self.noise_floor, _NEGLIGIBLE * self.levels.power)
 
+    def risk_at(self, log_risk: float) -> float:
+        """Return the risk to report for a root, which is the noise floor if it fell to `least_risk`."""
+        return math.exp(log_risk) if log_risk > math.log(self.least_risk) else self.noise_floor
+
     def sample(self, n: int, seed: int | Sequence[int] = 0, features: Prior | None = None) -> Data:
         """Draw n variances and true weights and round(δ·n) samples, without any global random state.
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from smd.potentials import Potential, SpectralTables
+from smd.potentials import Lp, Potential, SpectralTables, Tabulated
 from smd.potentials.base import require_potential
+from smd.potentials.check import require_convex
+from smd.potentials.coordinates import at_one
 from smd.theory.levels import Levels, settle
 from smd.theory.problem import Problem
 from smd.theory.system import System
@@ -50,7 +52,7 @@ def predict(problem: Problem, potential: Potential) -> Prediction:
         >>> round(predict(Problem(delta=0.3, sigma=0.3, prior=SparseGaussian(0.3)), Lp(1)).risk, 4)
         0.9053
     """
-    require_potential(potential, bound=False)
+    _check(potential, problem.levels)
     cuts = np.empty(0)
     if isinstance(potential, SpectralTables):
         potential.bind(problem.spectrum.values)  # it raises if the tables are for another spectrum
@@ -67,3 +69,15 @@ def predict(problem: Problem, potential: Potential) -> Prediction:
     return Prediction(
         risk, risk - problem.sigma**2, math.sqrt(risk), u, WeightDistribution(system, risk, cuts)
     )
+
+
+def _check(potential: Potential, levels: Levels) -> None:
+    require_potential(potential, bound=False)
+    if type(potential) in (Lp, Tabulated, SpectralTables):
+        return  # the checks would take longer than the solution
+    require_convex(potential.bind(levels.variances[:: math.ceil(len(levels) / 16), None]))
+    if not potential.unbound and at_one(potential).ndim:
+        raise ValueError(
+            f"predict needs one ψ for all coordinates, but {potential} varies by coordinate. If that is "
+            "with their variances, pass it unbound, as optimal_potential and ByVariance give it."
+        )

@@ -7,10 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smd.potentials import Lp, Potential, SpectralTables, Tabulated
+from smd.potentials import Lp, Potential
 from smd.potentials.base import derivative
-from smd.potentials.check import require_convex
-from smd.potentials.coordinates import at_one
 from smd.potentials.tabulated import Tables
 from smd.theory.channel import Edges
 from smd.theory.levels import Levels
@@ -28,14 +26,6 @@ class Shrinkage:
 
     def __init__(self, potential: Potential, levels: Levels) -> None:
         self.potential, self._variances = potential, levels.variances
-        if type(potential) in (Lp, Tabulated, SpectralTables):
-            return  # the checks would take longer than the solution
-        require_convex(self._at(np.arange(0, len(levels), -(-len(levels) // 16))))
-        if not potential.unbound and at_one(potential).ndim:
-            raise ValueError(
-                f"predict needs one ψ for all coordinates, but {potential} varies by coordinate. If that is "
-                "with their variances, pass it unbound, as optimal_potential and ByVariance give it."
-            )
 
     @staticmethod
     def of(potential: Potential, levels: Levels) -> "Shrinkage":

@@ -57,7 +57,7 @@ class System:
                 self._graph, self._graph_level = self.shrinkage.corners
                 self.log_risk, self.log_theta = first
                 self._by_brackets()
-        return math.exp(self.log_risk) if self.log_risk > self._lowest else self.problem.noise_floor
+        return self.problem.risk_at(self.log_risk)
 
     def on(self, levels: Levels) -> "System":
         """Return the system at the same point, on another rule for the spectrum."""

@@ -1,11 +1,10 @@
-"""Time `predict` and `interpolate` beside their rivals, and check that the answers agree."""
+"""Time `predict` and `interpolate` beside their rivals, and show how far the answers differ."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
-from statistics import median
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from omegaconf import DictConfig
 from tqdm import tqdm
 
 from smd import interpolate
-from smd.experiments.bench.measure import describe, turn
+from smd.experiments.bench.measure import describe, race
 from smd.experiments.bench.rivals import interpolators, plain_risk
 from smd.experiments.command import as_list, choose_device
 from smd.experiments.report import Report
@@ -26,7 +25,6 @@ _PROBLEMS = {
     "rademacher": Problem(0.7, 0.3, Rademacher()),
     "bilevel": Problem(0.5, 0.7, Gaussian(), Spectrum([4.0, 0.1], weights=[0.3, 0.7])),
 }
-_LONG = 1.0  # seconds, after which a contender gets no more turns
 _HEADER = ("case", "p", "smd ms", "fastest rival", "its ms", "rival/smd", "answers differ by")
 
 
@@ -90,7 +88,7 @@ def run_interpolate(config: DictConfig, report: Report) -> None:
             who: partial(norm, own, p, data.X.numpy(), data.y.numpy()) for who, own in solvers.items()
         }
         races.append(_race(f"{m} x {n}", p, contenders, config.rounds))
-        report.save("running", races=[asdict(race) for race in races])
+        report.save("running", races=[asdict(own) for own in races])
     _finish(report, races, describe(device))
 
 
@@ -107,34 +105,32 @@ def _shapes(config: DictConfig) -> list[list[int]]:
 
 
 def _race(case: str, p: float, contenders: Mapping[str, Callable[[], float]], rounds: int) -> Race:
-    """Let the contenders take turns. The first is a warm-up, unless it is long and so the only one."""
-    times: dict[str, list[float]] = {who: [] for who in contenders}
     answers: dict[str, float] = {}
 
     def answer(who: str) -> None:
         answers[who] = contenders[who]()
 
-    for _, who in product(range(rounds + 1), contenders):
-        if who == "smd" or min(times[who], default=0) < _LONG:
-            times[who].append(turn(partial(answer, who), lambda: None, torch.device("cpu")))
-    return Race(case, f"{p:g}", {who: median(own[1:] or own) for who, own in times.items()}, answers)
+    seconds = race(
+        {who: partial(answer, who) for who in contenders}, lambda: None, torch.device("cpu"), rounds
+    )
+    return Race(case, f"{p:g}", seconds, answers)
 
 
 def _finish(report: Report, races: list[Race], machine: str) -> None:
     print(f"\n{machine}")
-    report.table("time", _HEADER, [race.row() for race in races])
+    report.table("time", _HEADER, [own.row() for own in races])
     figure = Figure(figsize=(7, 1.2 + 0.25 * len(races)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([f"{race.case}, p = {race.p}" for race in races], [race.ratio for race in races])
+    bars = axes.barh([f"{own.case}, p = {own.p}" for own in races], [own.ratio for own in races])
     axes.bar_label(bars, fmt="%.0f", padding=2, fontsize=8)
     axes.set(title=machine, xscale="log", xlabel="the fastest rival's time / ours")
-    axes.set_xlim(min(1, *(race.ratio / 2 for race in races)), 2 * max(race.ratio for race in races))
+    axes.set_xlim(min(1, *(own.ratio / 2 for own in races)), 2 * max(own.ratio for own in races))
     axes.invert_yaxis()
     axes.margins(y=0.02)
     report.figure("speed", figure)
-    for race in races:
-        report.events.add_scalar(f"rival_over_smd/{race.case}/p={race.p}", race.ratio, 0)
-    solved = all(math.isfinite(answer) for race in races for answer in race.answers.values())
+    for own in races:
+        report.events.add_scalar(f"rival_over_smd/{own.case}/p={own.p}", own.ratio, 0)
+    solved = all(math.isfinite(answer) for own in races for answer in own.answers.values())
     report.finish(
         "finished" if solved else "not_converged", machine=machine, races=[asdict(r) for r in races]
     )

@@ -5,14 +5,13 @@ from itertools import islice
 
 import numpy as np
 import torch
-from omegaconf import OmegaConf
 from torch import Tensor
 from tqdm import tqdm
 
-from smd import SMD, interpolate
-from smd.experiments.command import as_list, require_counts
+from smd import SMD
+from smd.experiments.command import as_count, as_list, require_counts
 from smd.experiments.linear.drawing import label, panels
-from smd.experiments.linear.study import Runs, Study, stacked
+from smd.experiments.linear.study import Runs, Study, interpolated, stacked
 from smd.experiments.linear.verdict import Verdict
 from smd.potentials import Potential
 
@@ -27,14 +26,15 @@ def run(study: Study) -> list[Verdict]:
         raise ValueError("The convergence experiment compares the two solvers, so leave solver=smd.")
     draws, named = study.draws(setting), study.solvable(setting)
     features, labels, variances = stacked(draws)
-    sizes = [labels.shape[1] if size == "full" else size for size in as_list(config, "batch_sizes")]
-    for size in sizes:
-        require_counts(OmegaConf.create({"batch_sizes": size}), "batch_sizes")
+    sizes = [
+        labels.shape[1] if size == "full" else as_count("batch_sizes", size)
+        for size in as_list(config, "batch_sizes")
+    ]
 
     title = f"SMD's distance to the exact interpolator: median and range, n = {setting.n}, {len(draws)} seeds"
     figure, (row,) = panels(1, len(named), title, sharey=True)
     for axes, (name, potential) in zip(row, named.items(), strict=True):
-        exact = torch.stack([interpolate(d.X, d.y, potential.bind(d.variances)).weights for d in draws])
+        exact = torch.stack(interpolated(draws, potential))
         for size in sizes:
             epochs, history = _epochs(features, labels, potential.bind(variances), size, config.seed), []
             for weights in tqdm(

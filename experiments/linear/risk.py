@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from smd.experiments.command import choose_potential
 from smd.experiments.linear.drawing import by_potential, colour, label, panels, points
 from smd.experiments.linear.study import Setting, Study
 from smd.experiments.linear.verdict import Verdict
@@ -39,7 +38,7 @@ def _draw(axes: Axes, settings: list[Setting], groups: dict[str, list[Verdict]],
     low, high = min(measured), max(measured)
     deltas = np.linspace(max(low - 0.08, low / 2), min(high + 0.08, (2 * high + 1) / 3), 50)
     family, less = [replace(problem, delta=delta) for delta in deltas], problem.sigma**2 * excess
-    named = dict(choose_potential(entry, problem) for entry in settings[0].potentials)
+    named = settings[0].named
     for name, potential in named.items():
         style = {"color": colour(name, list(named)), "label": label(name)}
         if name != "optimal":

@@ -3,7 +3,6 @@
 import torch
 from matplotlib.axes import Axes
 
-from smd.experiments.command import choose_potential
 from smd.experiments.linear.drawing import colour, label, panels
 from smd.experiments.linear.study import Study
 from smd.experiments.linear.verdict import Verdict
@@ -22,7 +21,7 @@ def run(study: Study) -> list[Verdict]:
     )
     for column, (name, settings) in zip(grid.T, columns.items(), strict=True):
         first = settings[0].problem
-        named = dict(choose_potential(entry, first) for entry in settings[0].potentials if entry != "optimal")
+        named = {other: potential for other, potential in settings[0].named.items() if other != "optimal"}
         for other, potential in named.items():
             _draw(column, first, potential, color=colour(other, list(named)), linewidth=1, label=label(other))
         for number, problem in enumerate(dict.fromkeys(setting.problem for setting in settings)):

@@ -13,7 +13,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from smd import interpolate
-from smd.experiments.command import as_list, choose_potential, require_counts, require_number
+from smd.experiments.command import as_count, as_list, choose_potential, require_counts, require_number
 from smd.experiments.linear.fit import fit
 from smd.experiments.linear.verdict import Verdict
 from smd.experiments.report import Report
@@ -40,6 +40,11 @@ class Setting:
         """What the table shows of it."""
         own = {"panel": self.panel, "sigma": self.problem.sigma, "delta": self.problem.delta, "n": self.n}
         return own | self.more_labels
+
+    @cached_property
+    def named(self) -> dict[str, Potential]:
+        """Its potentials by name."""
+        return dict(choose_potential(entry, self.problem) for entry in self.potentials)
 
 
 @dataclass(frozen=True)
@@ -123,10 +128,10 @@ class Study:
 
     def solvable(self, setting: Setting) -> dict[str, Potential]:
         """Return the setting's potentials by name, less those that SMD is to train but cannot."""
-        named = dict(choose_potential(entry, setting.problem) for entry in setting.potentials)
-        kinked = [p for p in named.values() if isinstance(p, Lp) and not p.invertible]
+        named = setting.named
         if self.config.solver != "smd":
             return named
+        kinked = [p for p in named.values() if isinstance(p, Lp) and not p.invertible]
         if len(kinked) == len(named):
             kinked[0].require_invertible()
         return {name: potential for name, potential in named.items() if potential not in kinked}
@@ -134,9 +139,7 @@ class Study:
     def simulate(self, settings: Sequence[Setting]) -> Iterator[Runs]:
         """Yield the runs of each setting and potential."""
         potentials = [self.solvable(setting) for setting in settings]
-        if any(
-            len(named) < len(set(own.potentials)) for own, named in zip(settings, potentials, strict=True)
-        ):
+        if any(len(named) < len(own.named) for own, named in zip(settings, potentials, strict=True)):
             print("SMD cannot train l1 or linf, so they get no points. solver=interpolate gives them.")
         with tqdm(total=sum(map(len, potentials)), unit="fit") as self._progress:
             for setting, named in zip(settings, potentials, strict=True):
@@ -153,8 +156,7 @@ class Study:
         self, draws: list[Data], potential: Potential, tag: str
     ) -> tuple[list[Tensor], int, dict[str, float]]:
         if self.config.solver == "interpolate":
-            exact = [interpolate(data.X, data.y, potential.bind(data.variances)).weights for data in draws]
-            return exact, len(draws), {}
+            return interpolated(draws, potential), len(draws), {}
 
         def log(step: int, residuals: Tensor) -> None:
             if step % _LOG_EVERY == 0:
@@ -190,9 +192,13 @@ class Study:
             for sigma, delta, n in product(
                 as_list(own, "sigma"), as_list(own, "delta"), as_list(config, "n")
             ):
-                require_counts(OmegaConf.create({"n": n}), "n")
                 problem = Problem(float(delta), float(sigma), prior, spectrum)
-                yield Setting(title, problem, n, as_list(own, "potentials"))
+                yield Setting(title, problem, as_count("n", n), as_list(own, "potentials"))
+
+
+def interpolated(draws: Sequence[Data], potential: Potential) -> list[Tensor]:
+    """Return the exact interpolator's weights for each draw."""
+    return [interpolate(data.X, data.y, potential.bind(data.variances)).weights for data in draws]
 
 
 def stacked(draws: Sequence[Data]) -> tuple[Tensor, Tensor, Tensor]:
