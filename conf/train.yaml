@@ -1,24 +1,37 @@
 defaults:
   - common
-  - data: cifar10
-  - potential: l2
   - _self_
+  - recipe: fast
+  - data: cifar10
+  - model: resnet18
+  - optimizer: smd
+  - potential: l2
+  - stage: null
+  - study: null
 
-epochs: 16
-batch_size: 512
 seed: 0
+validation: 0.1  # the share of the training set that is held out
+samples: null  # train on only this many of the rest
+potential_on: all  # or weights, which leaves biases and norm gains on l2
+flip: true  # left to right, where the recipe augments
+shift: 4  # pixels, likewise
+pruned: [0.5, 0.8, 0.9, 0.95]  # after training, measure the accuracy with these shares of the weights pruned
+bits: [4, 2, 1]  # and with these bits a weight
+tuned: null  # a folder of earlier runs: take the optimizer settings that did best on validation there
+
 device: auto  # the GPU if there is one
 precision: auto  # bfloat16 on a GPU that has it, else float32
-warmup: 0.2  # the share of the steps over which the rate rises; it then falls to 0
-
-optimizer:  # arguments of smd.SMD
-  lr: 0.2
-  momentum: 0.9
-  weight_decay: 5e-4
-  nesterov: false
-  scale: auto
-  fused: null
+compile: auto  # on a GPU, once there is enough work to repay it
+minutes: null  # stop after about this long; the same command goes on from there
 
 hydra:
   job:
     name: smd-train
+  run:
+    dir: outputs/${hydra.job.name}/${smd.started:}
+  sweep:
+    dir: outputs/${hydra.job.name}/${smd.sweep_name:}
+    subdir: ${smd.run_name:}
+  callbacks:
+    sweep:
+      _target_: smd.experiments.train.sweep.Sweep

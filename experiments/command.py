@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from smd.experiments.report import Report
 from smd.potentials import Lp, Potential
 from smd.theory import Problem, optimal_potential
 
-_MISTAKES = (ValueError, TypeError, OverflowError, OSError, InstantiationException, OmegaConfBaseException)
+MISTAKES = (ValueError, TypeError, OverflowError, OSError, InstantiationException, OmegaConfBaseException)
 
 
 def command(config_name: str) -> Callable[[Callable[[DictConfig, Report], None]], Callable[[], None]]:
@@ -31,7 +31,7 @@ def command(config_name: str) -> Callable[[Callable[[DictConfig, Report], None]]
             try:
                 with Report(Path(HydraConfig.get().runtime.output_dir), config) as report:
                     run(config, report)
-            except _MISTAKES as error:
+            except MISTAKES as error:
                 if os.environ.get("HYDRA_FULL_ERROR") == "1":
                     raise
                 cause = error.__cause__ if isinstance(error, InstantiationException) else None
@@ -68,6 +68,13 @@ def require_number(config: DictConfig, key: str, low: float, high: float = math.
     """Check that an option is a number from `low` up to, but not including, `high`."""
     if not (isinstance(config[key], int | float) and low <= config[key] < high):
         raise ValueError(f"{key} must be a number in [{low:g}, {high:g}), got {config[key]!r}.")
+
+
+def require_choice(config: DictConfig, key: str, choices: Sequence[object]) -> None:
+    """Check that an option is one of a few values."""
+    if config[key] not in choices:
+        *others, last = (str(choice).lower() for choice in choices)
+        raise ValueError(f"{key} must be {', '.join(others)} or {last}, got {config[key]!r}.")
 
 
 def choose_device(name: str) -> torch.device:

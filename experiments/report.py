@@ -2,15 +2,18 @@
 
 import json
 import math
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 from matplotlib.figure import Figure
 from omegaconf import DictConfig, OmegaConf
 from torch.utils.tensorboard import SummaryWriter
 
 VERSION = 1
+_MARKUP = re.compile(r"[\\|*`<>\[\]&~$]|(?<![^\W_])_|_(?![^\W_])")  # an underscore within a word is plain
 
 
 class Report:
@@ -18,39 +21,70 @@ class Report:
 
     def __init__(self, folder: Path, config: DictConfig) -> None:
         self.folder = folder
-        self._config = OmegaConf.to_container(config, resolve=True)
-        self.events = SummaryWriter(str(folder))
+        self.config = plain(config)
+        self._events: SummaryWriter | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.events.close()
+        if self._events:
+            self._events.close()
+
+    @property
+    def events(self) -> SummaryWriter:
+        """The TensorBoard writer, which leaves no file until it is first used."""
+        self._events = self._events or SummaryWriter(str(self.folder))
+        return self._events
+
+    def resume_events(self, step: int) -> None:
+        """Start the writer, and have TensorBoard drop what an earlier attempt logged from this step on."""
+        self._events = SummaryWriter(str(self.folder), purge_step=step)
 
     def figure(self, name: str, figure: Figure) -> None:
         """Save a figure as a PNG and in TensorBoard."""
         figure.savefig(self.folder / f"{name}.png", dpi=130)
         self.events.add_figure(name, figure, close=False)
 
-    def table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        """Print a Markdown table, and log it to TensorBoard."""
-        widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
-        lines = [header, ["-" * (width - 1) + ":" for width in widths], *rows]
-        text = "\n".join(f"| {' | '.join(map(str.rjust, line, widths))} |" for line in lines)
-        print(f"\n{text}")
-        self.events.add_text(name, text)
+    def table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+        """Print a table, log it to TensorBoard, and return it as Markdown."""
+        print(f"\n{_table(header, rows)}")
+        markdown = _table(header, [[_MARKUP.sub(r"\\\g<0>", cell) for cell in row] for row in rows])
+        self.events.add_text(name, markdown)
+        return markdown
 
     def save(self, status: str, **results: Any) -> None:
         """Write results.json, whole or not at all. Numbers that are not finite become null."""
-        content = {"version": VERSION, "status": status, **results, "config": self._config}
-        draft = self.folder / "results.json.draft"
-        draft.write_text(json.dumps(_finite(content), indent=2) + "\n", encoding="utf-8")
-        draft.replace(self.folder / "results.json")
+        content = {"version": VERSION, "status": status, **results, "config": self.config}
+        text = json.dumps(_finite(content), indent=2) + "\n"
+        write_whole(self.folder / "results.json", lambda file: file.write(text.encode()))
 
     def finish(self, status: str, **results: Any) -> None:
         """Save the final results, and say where they are."""
         self.save(status, **results)
         print(f"\nStatus: {status}. Results are in {self.folder}")
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    """Return options as results.json holds them."""
+    return dict(_finite(OmegaConf.to_container(config, resolve=True)))
+
+
+def write_whole(path: Path, write: Callable[[BinaryIO], object]) -> None:
+    """Replace a file in one move, so that a crash at any moment leaves the old one or the new."""
+    draft = path.with_name(f"{path.name}.draft")
+    with draft.open("wb") as file:
+        write(file)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    rows = [[" ".join(cell.splitlines()) for cell in row] for row in rows]
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * (width - 1) + ":" for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.rjust, line, widths))} |" for line in lines)
 
 
 def _finite(item: Any) -> Any:

@@ -1,1 +1,1 @@
-"""`smd-train`: ResNet-18 on images."""
+"""`smd-train`: an image classifier, trained with one potential or a sweep of them."""

@@ -1,7 +1,38 @@
-"""The network."""
+"""The networks, and building the one that a configuration names."""
 
+import inspect
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
 import torchvision
-from torch import nn
+from hydra.utils import instantiate
+from omegaconf import DictConfig
+from torch import Tensor, nn
+
+_CLASSES, _CHANNELS = ("classes", "num_classes"), ("channels", "in_channels", "in_chans")
+
+
+def build(config: DictConfig, classes: int, shape: tuple[int, int, int]) -> nn.Module:
+    """Return a model for images of shape (channels, height, width), telling it those facts that it takes."""
+    make = instantiate(config, _partial_=True, _convert_="all")
+    facts = {**dict.fromkeys(_CLASSES, classes), **dict.fromkeys(_CHANNELS, shape[0]), "image_shape": shape}
+    takes = inspect.signature(make.func).parameters
+    passed = {name: fact for name, fact in facts.items() if name in takes}
+    if make.func.__module__.startswith("torchvision."):  # its builders hide their arguments in **kwargs
+        passed["num_classes"] = classes
+    model = make(**(passed | make.keywords))
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{config._target_} must return a torch.nn.Module, got {type(model).__name__}.")
+    try:
+        scores = _try_out(model, shape)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"{config._target_} cannot take images of shape {shape}: {error}") from error
+    if not (isinstance(scores, Tensor) and scores.ndim == 2 and scores.shape[1] >= classes):
+        got = f"shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else type(scores).__name__
+        raise ValueError(f"{config._target_} must score {classes} classes for each image, but gave {got}.")
+    return model
 
 
 def resnet18(classes: int, channels: int = 3) -> nn.Module:
@@ -13,3 +44,47 @@ def resnet18(classes: int, channels: int = 3) -> nn.Module:
         if isinstance(module, nn.Conv2d):
             module.reset_parameters()
     return model
+
+
+def small_cnn(classes: int, channels: int = 3, width: int = 32) -> nn.Module:
+    """Return four 3×3 convolutions with batch norm, three of stride 2, then a mean and a linear layer."""
+    layers: list[nn.Module] = []
+    for factor, stride in ((1, 2), (2, 2), (4, 2), (4, 1)):
+        convolution = nn.Conv2d(channels, factor * width, 3, stride, padding=1, bias=False)
+        channels = factor * width
+        layers += [convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))
+
+
+def from_torchvision(
+    name: str, classes: int, image_shape: tuple[int, int, int], size: int | None = None, **options: Any
+) -> nn.Module:
+    """Return an untrained torchvision classifier, which repeats a grey channel and resizes the images.
+
+    Without a `size`, images keep theirs if the model takes it, and else get the one it was designed for.
+    """
+    if name not in (known := torchvision.models.list_models(torchvision.models)):
+        raise ValueError(f"torchvision has no classifier {name!r}. Choose from {', '.join(known)}.")
+    if name in ("googlenet", "inception_v3"):
+        options = {"aux_logits": False, "init_weights": True, **options}
+    model: nn.Module = torchvision.models.get_model(name, num_classes=classes, **options)
+    if size is None:
+        with model.register_forward_pre_hook(partial(_adapt, None)), suppress(RuntimeError, AssertionError):
+            _try_out(model, image_shape)
+            size = 0
+    if size is None:
+        (size,) = next(iter(torchvision.models.get_model_weights(name))).transforms().crop_size
+    model.register_forward_pre_hook(partial(_adapt, size))  # a wrapper would rename the weights
+    return model
+
+
+def _adapt(size: int | None, _: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+    (images,) = inputs
+    if size:
+        images = nn.functional.interpolate(images, (size, size), mode="bilinear")
+    return (images.expand(-1, 3, -1, -1) if images.shape[1] == 1 else images,)
+
+
+@torch.no_grad()
+def _try_out(model: nn.Module, shape: tuple[int, int, int]) -> object:
+    return model.eval()(torch.zeros(2, *shape))

@@ -1,17 +1,24 @@
-"""The training recipe."""
+"""A model, its optimizer and its schedule."""
 
+import random
+import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from hydra.utils import instantiate
 from omegaconf import DictConfig
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.nn.parallel import DistributedDataParallel
 
-from smd import SMD
-from smd.experiments.train.data import Dataset
-from smd.experiments.train.model import resnet18
-from smd.potentials import Potential
+from smd import group_parameters
+from smd.experiments.train import ranks
+from smd.experiments.train.compiling import Compiler
+from smd.experiments.train.feed import Feed
+from smd.experiments.train.images import Dataset
+from smd.experiments.train.model import build
 
 
 class Step(NamedTuple):
@@ -23,62 +30,112 @@ class Step(NamedTuple):
 
 
 class Trainer:
-    """ResNet-18 and its optimizer, at a rate that rises in a straight line and then falls to 0."""
+    """Trains an epoch at a time.
 
-    def __init__(self, config: DictConfig, data: Dataset, potential: Potential, device: torch.device) -> None:
-        self._data, self._device = data, device
+    The rate and every random draw follow from the seed and the epoch's number, so the model and the
+    optimizer are all that a run needs in order to resume.
+    """
+
+    def __init__(self, config: DictConfig, data: Dataset, device: torch.device) -> None:
+        self._config, self._device = config, device
         self._bfloat16 = _wants_bfloat16(config.precision, device)
-        self._batch_size = min(config.batch_size, len(data.train.labels))
-        self.steps_per_epoch: int = len(data.train.labels) // self._batch_size
+        self.feed = Feed(data, config, device)
 
-        torch.manual_seed(config.seed)
         torch.backends.cudnn.benchmark = True
-        self._generator = torch.Generator(device).manual_seed(int(config.seed))
-        self.model = resnet18(len(data.classes), channels=len(data.mean))
-        self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._optimizer = SMD(self.model.named_parameters(), potential=potential, **config.optimizer)
+        _seed_everything(config.seed)
+        _, height, width, channels = data.train.pixels.shape
+        self.model = build(config.model, len(data.classes), (channels, height, width)).to(device)
+        for module in self.model.modules():
+            if isinstance(module, nn.Conv2d):
+                module.to(memory_format=torch.channels_last)
+        self._network = DistributedDataParallel(self.model) if ranks.count() > 1 else self.model
+        self.optimizer = _optimizer(config, self.model)
+        self._peak = self.optimizer.defaults["lr"]
+        kind = repr((config.model, self.feed.batch_size, data.train.pixels.shape[1:], self._bfloat16))
+        self._score = Compiler(_score, kind, config.compile, device)
 
-        total, warmup = config.epochs * self.steps_per_epoch, config.warmup
-
-        def share_of_peak(step: int) -> float:
-            done = (step + 0.5) / total
-            return float(done / warmup if done < warmup else max(0, 1 - done) / (1 - warmup))
-
-        self._schedule = torch.optim.lr_scheduler.LambdaLR(self._optimizer, share_of_peak)
-
-    def train_epoch(self, on_step: Callable[[], object]) -> list[Step]:
-        """Train for one epoch. The figures leave the device at its end, so that no step waits for them."""
-        self.model.train()
+    def train_epoch(self, epoch: int, on_step: Callable[[], object]) -> list[Step]:
+        """Train for an epoch, counted from 1. The figures leave the device at its end, so no step waits."""
+        start = time.perf_counter()
+        _seed_everything(_mixed(self._config.seed, epoch, ranks.own() + 1))
+        self._network.train()
         figures, rates = [], []
-        for images, labels in self._data.training_batches(self._batch_size, self._generator):
-            loss, accuracy = self._score(images, labels)
-            self._optimizer.zero_grad()
-            loss.backward()
-            self._optimizer.step()
-            figures.append(torch.stack([loss.detach(), accuracy]))
-            rates.append(self._optimizer.param_groups[0]["lr"])
-            self._schedule.step()
+        batches = self.feed.epoch(_mixed(self._config.seed, epoch, 0))
+        for step, (images, labels) in enumerate(batches, start=(epoch - 1) * self.feed.steps):
+            rates.append(self._rate(step))
+            for group in self.optimizer.param_groups:
+                group["lr"] = rates[-1]
+            self.optimizer.zero_grad()
+            scores = self._score(self._network, images, labels, self._bfloat16)
+            scores[0].backward()
+            self.optimizer.step()
+            figures.append(scores.detach())
             on_step()
-        return list(map(Step, *torch.stack(figures).T.tolist(), rates))
+        self.optimizer.zero_grad()
+        self.share_buffers()
+        steps = list(map(Step, *(ranks.summed(torch.stack(figures)) / ranks.count()).T.tolist(), rates))
+        self._score.note(time.perf_counter() - start, self._config.epochs - epoch)
+        return steps
 
     @torch.no_grad()
-    def evaluate(self) -> tuple[float, float]:
-        """Return the loss and the accuracy on the test set."""
+    def evaluate(self, split: str) -> tuple[float, float]:
+        """Return the loss and the accuracy on a split."""
         self.model.eval()
-        batches = self._data.test_batches(self._batch_size)
-        totals = [len(labels) * torch.stack(self._score(images, labels)) for images, labels in batches]
-        loss, correct = torch.stack(totals).sum(0).tolist()
-        return loss / len(self._data.test.labels), round(correct) / len(self._data.test.labels)
+        totals = torch.zeros(2, device=self._device)
+        for images, labels in self.feed.plain(split):
+            scores = len(labels) * _score(self.model, images, labels, self._bfloat16)
+            totals += torch.stack([scores[0], scores[1].round()])
+        loss, correct = ranks.summed(totals).tolist()
+        return loss / self.feed.sizes[split], correct / self.feed.sizes[split]
 
-    def _score(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
-            logits = self.model(images)
-        return cross_entropy(logits.float(), labels), (logits.argmax(dim=1) == labels).float().mean()
+    def forward(self, images: Tensor, labels: Tensor) -> None:
+        """Pass a batch through the model, for the sake of its running statistics."""
+        _score(self.model, images, labels, self._bfloat16)
+
+    def share_buffers(self) -> None:
+        """Give every process the first one's running statistics."""
+        if ranks.count() > 1:
+            for buffer in self.model.buffers():
+                torch.distributed.broadcast(buffer, src=0)
+
+    def _rate(self, step: int) -> float:
+        """Return the constant rate, or one that rises in a straight line and then falls to 0."""
+        if self._config.schedule == "constant":
+            return float(self._peak)
+        done, warmup = (step + 0.5) / (self._config.epochs * self.feed.steps), self._config.warmup
+        return float(self._peak * (done / warmup if done < warmup else (1 - done) / (1 - warmup)))
+
+
+def _score(model: nn.Module, images: Tensor, labels: Tensor, bfloat16: bool) -> Tensor:
+    """Return the loss and the accuracy."""
+    with torch.autocast(images.device.type, torch.bfloat16, enabled=bfloat16):
+        logits = model(images)
+    return torch.stack([cross_entropy(logits.float(), labels), (logits.argmax(1) == labels).float().mean()])
+
+
+def _optimizer(config: DictConfig, model: nn.Module) -> torch.optim.Optimizer:
+    options: dict[str, Any] = {"params": list(model.named_parameters())}
+    if config.potential is not None:
+        options["potential"] = instantiate(config.potential)
+        if config.potential_on == "weights":
+            options["params"] = group_parameters(model)
+    optimizer: torch.optim.Optimizer = instantiate(config.optimizer, _partial_=True, _convert_="all")(
+        **options
+    )
+    return optimizer
+
+
+def _mixed(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
+
+
+def _seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
 
 
 def _wants_bfloat16(precision: str, device: torch.device) -> bool:
-    if precision not in ("auto", "bfloat16", "float32"):
-        raise ValueError(f"precision must be auto, bfloat16 or float32, got {precision!r}.")
     if precision == "auto":
         return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return precision == "bfloat16"

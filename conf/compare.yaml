@@ -1,0 +1,11 @@
+defaults:
+  - common
+  - _self_
+
+runs: ???  # a folder with runs of smd-train at any depth, or a list of folders
+tune: [optimizer, warmup, batch_size]  # picked on validation; runs that differ in any other option get their own row
+pick: dense  # the validation accuracy that decides; also such as pruned_0.9 or bits_1
+
+hydra:
+  job:
+    name: smd-compare

@@ -1,0 +1,2 @@
+_target_: smd.experiments.train.data.cifar100
+root: ~/.cache/smd-torch/data

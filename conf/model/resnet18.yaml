@@ -1,0 +1,1 @@
+_target_: smd.experiments.train.model.resnet18

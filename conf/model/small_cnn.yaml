@@ -1,0 +1,2 @@
+_target_: smd.experiments.train.model.small_cnn
+width: 32

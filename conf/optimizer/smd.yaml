@@ -1,0 +1,7 @@
+_target_: smd.SMD
+lr: ${recipe.lr}
+momentum: ${recipe.momentum}
+weight_decay: ${recipe.weight_decay}
+nesterov: false
+scale: ${recipe.scale}
+fused: null

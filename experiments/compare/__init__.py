@@ -1,0 +1,1 @@
+"""`smd-compare`: the runs of `smd-train`, side by side."""

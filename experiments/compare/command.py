@@ -1,0 +1,45 @@
+"""Read the runs, and write the table and the figures."""
+
+import re
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from smd.experiments.command import as_list, command
+from smd.experiments.compare.drawing import figures
+from smd.experiments.compare.rows import Level, Row, rows
+from smd.experiments.compare.tables import as_csv, records, table
+from smd.experiments.report import Report
+from smd.experiments.runs import read_all
+
+
+@command("compare")
+def main(config: DictConfig, report: Report) -> None:
+    """Run `smd-compare`."""
+    runs = [run for folder in as_list(config, "runs") for run in read_all(Path(str(folder)).expanduser())]
+    tune = [str(key) for key in as_list(config, "tune")] if config.tune else []
+    found = sorted(rows(runs, tune, _level(config)), key=_best_first)
+    figures_of_rows = records(found)
+
+    markdown = report.table("comparison", *table(figures_of_rows))
+    print(f"\nRead {len(runs)} runs. Settings are picked on validation, and ± is a 95% interval over seeds.")
+    (report.folder / "table.md").write_text(f"{markdown}\n", encoding="utf-8")
+    (report.folder / "table.csv").write_text(as_csv(figures_of_rows), encoding="utf-8", newline="")
+    for name, figure in figures(found):
+        report.figure(name, figure)
+    statuses = {run.status for row in found for run in row.chosen.runs}
+    status = next((own for own in ("diverged", "not_converged", "running") if own in statuses), "finished")
+    report.finish(status, rows=figures_of_rows)
+
+
+def _level(config: DictConfig) -> Level:
+    if config.pick == "dense":
+        return None
+    if not (match := re.fullmatch(r"(pruned|bits)_(\d*\.?\d+)", str(config.pick))):
+        raise ValueError(f"pick must be dense, or such as pruned_0.9 or bits_1, got {config.pick!r}.")
+    return match[1], f"{float(match[2]):g}"
+
+
+def _best_first(row: Row) -> tuple[str, float, str]:
+    test = row.chosen.accuracies("test")
+    return row.conditions, -sum(test) / max(len(test), 1), row.label

@@ -1,0 +1,53 @@
+"""What a run needs in order to go on, and the trained model."""
+
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from smd.experiments.report import write_whole
+from smd.experiments.train.trainer import Trainer
+
+VERSION = 1
+_WORK_PER_SAVE = 20  # so that saving takes at most a twentieth of the time
+
+
+class Checkpoint:
+    """The file checkpoint.pt in a run's folder."""
+
+    def __init__(self, folder: Path, trainer: Trainer) -> None:
+        self._path, self._trainer, self._due = folder / "checkpoint.pt", trainer, 0.0
+
+    def load(self) -> list[dict[str, float]]:
+        """Restore the trainer if there is a checkpoint, and return the epochs up to it."""
+        if not self._path.exists():
+            return []
+        try:
+            saved = torch.load(self._path, map_location="cpu", weights_only=True)
+            if saved["version"] > VERSION:
+                raise ValueError(f"its format is version {saved['version']}, from a newer smd-torch")
+            self._trainer.model.load_state_dict(saved["model"])
+            self._trainer.optimizer.load_state_dict(saved["optimizer"])
+        except Exception as error:  # torch raises many kinds for a damaged file
+            raise ValueError(f"Cannot resume from {self._path}. Delete it to start again: {error}") from error
+        return list(saved["history"])
+
+    def save(self, history: list[dict[str, float]], now: bool) -> None:
+        """Write the checkpoint, if it is wanted now or enough work has been done since the last one."""
+        start = time.perf_counter()
+        if now or start >= self._due:
+            model, optimizer = self._trainer.model.state_dict(), self._trainer.optimizer.state_dict()
+            content = {"version": VERSION, "model": model, "optimizer": optimizer, "history": history}
+            write_whole(self._path, partial(torch.save, content))
+            end = time.perf_counter()
+            self._due = end + _WORK_PER_SAVE * (end - start)
+
+    def save_model(self) -> None:
+        """Write model.pt."""
+        weights = {key: value.cpu() for key, value in self._trainer.model.state_dict().items()}
+        write_whole(self._path.with_name("model.pt"), partial(torch.save, weights))
+
+    def remove(self) -> None:
+        """Delete the checkpoint of a run that has ended."""
+        self._path.unlink(missing_ok=True)

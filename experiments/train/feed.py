@@ -1,0 +1,100 @@
+"""Batches on the device: the three splits, and the augmented epochs of the first."""
+
+from collections.abc import Iterator
+
+import torch
+from omegaconf import DictConfig
+from torch import Tensor
+
+from smd.experiments.train import ranks
+from smd.experiments.train.images import Dataset, spread
+
+Batch = tuple[Tensor, Tensor]
+
+
+class Feed:
+    """Standardised batches, as (count, channels, height, width) with the channels last in memory.
+
+    The validation split is the same for every seed. The images move to the device as a whole if they
+    leave most of it free, and else a batch at a time.
+    """
+
+    def __init__(self, data: Dataset, config: DictConfig, device: torch.device) -> None:
+        self._device = device
+        home = device if _fits(data.train.pixels.nbytes + data.test.pixels.nbytes, device) else "cpu"
+        order, held = spread(data.train.labels), round(config.validation * len(data.train.labels))
+        held = max(held, config.validation > 0)
+        chosen = {"train": order[held:][: config.samples], "validation": order[:held]}
+        chosen["test"] = torch.arange(len(data.test.labels))
+        self.sizes = {split: len(positions) for split, positions in chosen.items() if len(positions)}
+        self.held_out = [split for split in self.sizes if split != "train"]
+        self._positions = {split: positions.to(home) for split, positions in chosen.items()}
+        train, test = ((own.pixels.to(home), own.labels.to(home)) for own in (data.train, data.test))
+        self._sources = {"train": train, "validation": train, "test": test}
+        # As whole images, since broadcasting over three channels is several times slower on a CPU.
+        shape = data.train.pixels.shape[1:]
+        self._mean, self._std = (x.expand(shape).contiguous().to(device) for x in data.statistics)
+
+        processes = ranks.count()
+        if config.batch_size % processes:
+            raise ValueError(f"batch_size={config.batch_size} does not divide among {processes} processes.")
+        if (available := self.sizes.get("train", 0)) < 2 * processes:
+            raise ValueError(f"Only {available} of the {len(order)} images are left to train on.")
+        self.batch_size: int = min(config.batch_size, available - available % processes)
+        self.steps: int = available // self.batch_size
+
+        shift = config.shift if config.augment else 0
+        rows, columns = (_shifted_lines(length, shift).to(device) for length in shape[:2])
+        flips = config.augment and config.flip
+        self._rows, self._columns = rows, torch.cat([columns, columns.flip(1)]) if flips else columns
+
+    def epoch(self, seed: int) -> Iterator[Batch]:
+        """Yield this process's part of each full batch: shuffled, and each image shifted and flipped."""
+        count, generator = self.sizes["train"], torch.Generator().manual_seed(seed)
+        positions = self._positions["train"]
+        positions = positions[torch.randperm(count, generator=generator).to(positions.device)]
+        rows, columns = (
+            torch.randint(len(lines), (count,), generator=generator).to(self._device)
+            for lines in (self._rows, self._columns)
+        )
+        for start in range(0, self.steps * self.batch_size, self.batch_size):
+            own, row, column = (
+                ranks.share(x[start : start + self.batch_size]) for x in (positions, rows, columns)
+            )
+            pixels, labels = self._fetch("train", own)
+            if len(self._rows) * len(self._columns) > 1:
+                places = self._rows[row, :, None] * pixels.shape[2] + self._columns[column, None, :]
+                flat = pixels.flatten(1, 2)
+                pixels = flat.gather(1, places.view(len(flat), -1, 1).expand_as(flat)).view_as(pixels)
+            yield self._standardised(pixels), labels
+
+    def plain(self, split: str) -> Iterator[Batch]:
+        """Yield this process's part of a split, as it is."""
+        if len(positions := ranks.share(self._positions[split])):
+            for own in positions.split(self.batch_size // ranks.count()):
+                pixels, labels = self._fetch(split, own)
+                yield self._standardised(pixels), labels
+
+    def _fetch(self, split: str, positions: Tensor) -> Batch:
+        pixels, labels = (x.index_select(0, positions) for x in self._sources[split])
+        if self._device.type == "cuda" and not pixels.is_cuda:  # only a pinned copy lets the host run ahead
+            return pixels.pin_memory().cuda(non_blocking=True), labels.pin_memory().cuda(non_blocking=True)
+        return pixels.to(self._device), labels.to(self._device)
+
+    def _standardised(self, pixels: Tensor) -> Tensor:
+        return pixels.float().sub_(self._mean).div_(self._std).permute(0, 3, 1, 2)
+
+
+def _fits(size: int, device: torch.device) -> bool:
+    """Return whether so many bytes leave the model most of the device's memory."""
+    if device.type != "cuda":
+        return False
+    free, _ = torch.cuda.mem_get_info(device)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return size < (free + cached) / 4
+
+
+def _shifted_lines(length: int, shift: int) -> Tensor:
+    """Return, for each shift, which lines of an image fill a crop with reflected borders."""
+    reach, last = min(shift, length - 1), length - 1
+    return last - (last - (torch.arange(length) + torch.arange(-reach, reach + 1)[:, None]).abs()).abs()

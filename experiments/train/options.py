@@ -1,0 +1,95 @@
+"""A job's options: checked, and completed with what follows from them."""
+
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf
+
+from smd.experiments.command import as_count, require_choice, require_counts, require_number
+from smd.experiments.compare.rows import tuned_config
+from smd.experiments.report import plain
+from smd.experiments.runs import is_under
+
+_SMD = "smd.SMD"
+
+
+def overrides(config: DictConfig | None = None) -> list[Override]:
+    """Return the command line's overrides: this job's, or those of a configuration with Hydra's part."""
+    hydra = HydraConfig.get() if config is None else config.hydra
+    return OverridesParser.create().parse_overrides(list(hydra.overrides.task))
+
+
+def completed(config: DictConfig) -> DictConfig:
+    """Return the options as they take effect: a baseline has no potential, and `tuned` is looked up."""
+    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    own = DictConfig(OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
+    if own.optimizer._target_ != _SMD:
+        own.potential = None
+    if own.tuned is not None:
+        best = tuned_config(Path(str(own.tuned)).expanduser(), plain(own), names(own)["potential"])
+        own.optimizer = best["optimizer"]
+    return own
+
+
+def names(config: DictConfig) -> dict[str, str]:
+    """Return what to call the run's potential, model, data and recipe: the presets, with any changes."""
+    found = {key: _name(key) for key in ("potential", "model", "data", "recipe")}
+    if config.potential is None:
+        found["potential"] = _name("optimizer")
+    if "path" in config.data:
+        found["data"] = Path(str(config.data.path)).name
+    return found
+
+
+def _name(group: str) -> str:
+    changes: dict[str, Any] = {
+        own.key_or_group.removeprefix(f"{group}."): own.get_value_element_as_str()
+        for own in overrides()
+        if own.key_or_group.startswith(f"{group}.") and not own.is_delete()
+    }
+    name = changes.pop("_target_", "").rpartition(".")[2] or HydraConfig.get().runtime.choices.get(
+        group, group
+    )
+    if group not in ("potential", "model"):
+        return str(name)
+    return " ".join([name, *(f"{key}={changes[key]}" for key in sorted(changes))])
+
+
+def check(config: DictConfig, swept: list[str]) -> None:
+    """Raise for an option that is out of range, before any work is done."""
+    require_counts(config, "epochs", "batch_size")
+    for key in ("seed", "shift"):
+        if type(config[key]) is not int or not 0 <= config[key] < 2**32:
+            raise ValueError(f"{key} must be a whole number from 0 up, got {config[key]!r}.")
+    for key in ("warmup", "validation"):
+        require_number(config, key, 0, 1)
+    require_choice(config, "precision", ("auto", "bfloat16", "float32"))
+    require_choice(config, "schedule", ("linear", "constant"))
+    require_choice(config, "potential_on", ("all", "weights"))
+    require_choice(config, "compile", ("auto", True, False))
+    for key in ("augment", "flip"):
+        require_choice(config, key, (True, False))
+    if config.samples is not None:
+        require_counts(config, "samples")
+    if config.minutes is not None:
+        require_number(config, "minutes", 0)
+    if config.fit is not None and not (isinstance(config.fit, int | float) and 0 < config.fit <= 1):
+        raise ValueError(f"fit must be a training accuracy from 0 to 1, got {config.fit!r}.")
+    for share in levels(config, "pruned"):
+        if not (isinstance(share, int | float) and 0 <= share <= 1):
+            raise ValueError(f"Each of pruned must be a share from 0 to 1, got {share!r}.")
+    for bits in levels(config, "bits"):
+        if as_count("Each of bits", bits) > 16:
+            raise ValueError(f"Each of bits must be at most 16, got {bits}.")
+    named = any(is_under(own.key_or_group, ["potential"]) and own.value() != "l2" for own in overrides())
+    if config.potential is None and named and "optimizer" not in swept:
+        raise ValueError(f"{config.optimizer._target_} takes no potential. Use optimizer=smd.")
+
+
+def levels(config: DictConfig, key: str) -> list[Any]:
+    """Return an option that takes one item, several or none."""
+    value = config[key]
+    return [] if value is None else list(value) if OmegaConf.is_list(value) else [value]

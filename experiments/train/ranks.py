@@ -1,0 +1,59 @@
+"""The processes that `torchrun` starts for one run. Without it there is one, and nothing is sent."""
+
+import atexit
+import os
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from smd.experiments.command import choose_device
+
+T = TypeVar("T")
+
+
+def count() -> int:
+    """Return the number of processes, after joining them if need be."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return 1
+    if not dist.is_initialized():
+        gpus = torch.cuda.is_available() and dist.is_nccl_available()
+        dist.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo")
+        atexit.register(dist.destroy_process_group)
+    return dist.get_world_size()
+
+
+def own() -> int:
+    """Return this process's number. Only number 0 writes."""
+    return dist.get_rank() if count() > 1 else 0
+
+
+def device(name: str) -> torch.device:
+    """Return this process's device, and make it the current one."""
+    chosen = choose_device(name)
+    if chosen.type == "cuda":
+        if count() > 1:
+            chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+        torch.cuda.set_device(chosen.index or 0)
+    return chosen
+
+
+def from_first(value: T) -> T:
+    """Return the first process's value, so that all act on one clock and one view of the disk."""
+    values = [value]
+    if count() > 1:
+        dist.broadcast_object_list(values, src=0, device=torch.device("cpu"))
+    return values[0]
+
+
+def summed(tensor: Tensor) -> Tensor:
+    """Return the sum of a tensor over the processes, in its place."""
+    if count() > 1:
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def share(batch: Tensor) -> Tensor:
+    """Return this process's part of a batch."""
+    return batch[own() :: count()]
