@@ -2,7 +2,7 @@ defaults:
   - common
   - _self_
 
-suite: step  # or theory, or interpolate
+suite: step  # or epoch, theory or interpolate
 device: auto  # the GPU if there is one
 rounds: 5  # each contender takes a turn in each round
 
@@ -20,6 +20,12 @@ problem:  # for the optimal potential
   prior:
     _target_: smd.theory.SparseGaussian
     density: 0.3
+
+# For suite=epoch
+network: resnet18  # a model of smd-train
+images: null  # in an epoch; null is 50,000 on a GPU and 1,024 on the CPU
+precision: auto  # of smd-train; the usual script is float32
+compiled: auto  # also time smd-train compiled; auto does on a GPU
 
 # For suite=theory and suite=interpolate
 norms: [1, 1.1, 1.5, 3, 10, .inf]

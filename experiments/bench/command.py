@@ -2,11 +2,16 @@
 
 from omegaconf import DictConfig
 
-from smd.experiments.bench import solvers, steps
+from smd.experiments.bench import epochs, solvers, steps
 from smd.experiments.command import command, require_counts
 from smd.experiments.report import Report
 
-SUITES = {"step": steps.run, "theory": solvers.run_theory, "interpolate": solvers.run_interpolate}
+SUITES = {
+    "step": steps.run,
+    "epoch": epochs.run,
+    "theory": solvers.run_theory,
+    "interpolate": solvers.run_interpolate,
+}
 
 
 @command("bench")

@@ -1,0 +1,117 @@
+"""Time an epoch of `smd-train` beside one of the usual training script."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from hydra import compose
+from hydra.utils import instantiate
+from matplotlib.figure import Figure
+from omegaconf import DictConfig
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+from tqdm import tqdm
+
+from smd.experiments.bench.measure import describe, race, seconds
+from smd.experiments.bench.workloads import PerTensorLoop
+from smd.experiments.command import as_count, choose_device
+from smd.experiments.report import Report
+from smd.experiments.train import images
+from smd.experiments.train.compiling import can_gain
+from smd.experiments.train.model import build
+from smd.experiments.train.trainer import Trainer
+
+_USUAL = "usual script"
+_CLASSES, _SIDE = 10, 32
+_HEADER = ("contender", "first epoch s", "later epochs s", "times as fast as the usual script")
+
+
+def run(config: DictConfig, report: Report) -> None:
+    """Run the suite, on random images of CIFAR-10's shape."""
+    device = choose_device(config.device)
+    default = 50_000 if device.type == "cuda" else 1024
+    count = default if config.images is None else as_count("images", config.images)
+    rng = np.random.default_rng(0)
+    pixels, labels = rng.integers(0, 256, (count, _SIDE, _SIDE, 3), np.uint8), np.arange(count) % _CLASSES
+    data = images.from_arrays(pixels, labels, pixels[:1], labels[:1])
+
+    def options(compiled: bool) -> DictConfig:
+        chosen = [f"model={config.network}", f"precision={config.precision}", f"compile={compiled}"]
+        return compose("train", [*chosen, "potential=l3", "validation=0", "epochs=1000"])
+
+    def ours(compiled: bool) -> Callable[[], object]:
+        return partial(Trainer(options(compiled), data, device).train_epoch, 1, lambda: None)
+
+    epochs = {"smd-train": ours(False), _USUAL: _UsualScript(options(False), data, device).epoch}
+    if can_gain(device) if config.compiled == "auto" else config.compiled:
+        epochs["smd-train, compiled"] = ours(True)
+    first = {who: seconds(epoch, device) for who, epoch in tqdm(epochs.items(), desc="first epochs")}
+    print("Timing later epochs")
+    later = race(epochs, lambda: None, device, config.rounds)
+
+    machine, ratios = describe(device), {who: later[_USUAL] / own for who, own in later.items()}
+    title = f"{config.network}, {count:,} images\n{machine}"
+    print(f"\n{title}")
+    rows = [[who, f"{first[who]:.2f}", f"{later[who]:.2f}", f"{ratios[who]:.2f}"] for who in epochs]
+    report.table("time", _HEADER, rows)
+    figure = Figure(figsize=(7, 2.4), layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(axes.barh(list(later), list(later.values())), fmt="%.2f", padding=2)
+    axes.set(title=title, xlabel="seconds an epoch", xlim=(0, 1.12 * max(later.values())))
+    report.figure("speed", figure)
+    for who, ratio in ratios.items():
+        report.events.add_scalar(f"usual_over_own/{who}", ratio, 0)
+    report.finish("finished", machine=machine, images=count, first_seconds=first, seconds=later)
+
+
+class _Pictures(Dataset[tuple[Tensor, int]]):
+    """Transforms one PIL image at a time, as torchvision's CIFAR-10 does."""
+
+    def __init__(self, data: images.Dataset) -> None:
+        self._pixels, self._labels = data.train.pixels.numpy(), data.train.labels.tolist()
+        self._transform = transforms.Compose(
+            [
+                transforms.RandomCrop(_SIDE, padding=4),
+                transforms.RandomHorizontalFlip(),
+                transforms.ToTensor(),
+                transforms.Normalize(*(x.tolist() for x in data.statistics)),
+            ]
+        )
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, int]:
+        return self._transform(Image.fromarray(self._pixels[index])), self._labels[index]
+
+
+class _UsualScript:
+    """A DataLoader with workers, float32, and the per-tensor loop."""
+
+    def __init__(self, config: DictConfig, data: images.Dataset, device: torch.device) -> None:
+        self._device, pictures = device, _Pictures(data)
+        self._model = build(config.model, _CLASSES, (3, _SIDE, _SIDE)).to(device).train()
+        params, potential = list(self._model.parameters()), instantiate(config.potential)
+        self._optimizer = PerTensorLoop(params, 1e-4, config.optimizer.momentum, potential)
+        self._loader = DataLoader(
+            pictures,
+            min(config.batch_size, len(pictures)),
+            shuffle=True,
+            drop_last=True,
+            num_workers=min(8, os.cpu_count() or 1),
+            persistent_workers=True,
+            pin_memory=device.type == "cuda",
+        )
+
+    def epoch(self) -> None:
+        for batch in self._loader:
+            pixels, labels = (x.to(self._device, non_blocking=True) for x in batch)
+            self._model.zero_grad()
+            cross_entropy(self._model(pixels), labels).backward()
+            self._optimizer.step()
