@@ -84,9 +84,9 @@ def _total(
     sums: dict[torch.device, Tensor] = {}
     for row, potential, uniform, scaling in _in_units(rows, source):
         tensors = [whole(tensor) for tensor in row]
-        device = tensors[0].device
+        device = torch.device("cpu") if tensors[0].is_mps else tensors[0].device  # MPS has no float64
         for part in pieces(*tensors) if uniform else [tuple(tensors)]:
-            terms = measure(potential)(*(x.to(device, torch.float64) / scaling.weight for x in part))
+            terms = measure(potential)(*(x.to(device).double() / scaling.weight for x in part))
             sums[device] = sums.get(device, 0) + terms.sum() * (scaling.weight * scaling.dual)
     return float(sum(total.item() for total in sums.values()))
 

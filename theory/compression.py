@@ -23,8 +23,14 @@ def prune(weights: Tensor, share: float) -> Tensor:
     require_share(share)
     tensor = torch.as_tensor(weights).detach()
     flat = tensor.flatten()
-    smallest = flat.abs().argsort(stable=True)[: round(share * len(flat))]
-    return flat.index_fill(0, smallest, 0).view(tensor.shape)
+    if not (count := round(share * len(flat))):
+        return tensor.clone()
+    # A selection, many times faster than a sort. Of the weights that tie at the cut, the first go.
+    sizes = np.fmin(np.abs(as_array(flat)), np.inf)  # NaN goes last
+    cut = np.partition(sizes, count - 1)[count - 1]
+    smallest = sizes < cut
+    smallest[np.flatnonzero(sizes == cut)[: count - smallest.sum()]] = True
+    return flat.masked_fill(torch.from_numpy(smallest).to(flat.device), 0).view(tensor.shape)
 
 
 def quantize(weights: Tensor, bits: int) -> Tensor:
@@ -39,7 +45,7 @@ def quantize(weights: Tensor, bits: int) -> Tensor:
     tensor, values = torch.as_tensor(weights).detach(), as_array(weights)
     if not np.isfinite(values).all():
         raise ValueError("quantize needs finite weights, but they hold NaN or infinity.")
-    step = best_step(values.ravel(), np.ones(values.size), bits)
+    step = best_step(values.ravel(), None, bits)
     return torch.as_tensor(rounded(values, step, bits)).to(tensor.device, torch.result_type(tensor, 1.0))
 
 
@@ -55,15 +61,15 @@ def rounded(values: Array, step: float, bits: int) -> Array:
     return np.asarray(step * (np.floor(values / (step or 1)).clip(-half, half - 1) + 0.5))
 
 
-def best_step(values: Array, mass: Array, bits: int) -> float:
-    """Return the spacing of the levels that changes values with these probabilities least."""
+def best_step(values: Array, mass: Array | None, bits: int) -> float:
+    """Return the spacing of the levels that changes values with these probabilities, or equal ones, least."""
     if not (isinstance(bits, int | np.integer) and 1 <= bits <= _MOST_BITS):
         raise ValueError(f"bits must be a whole number from 1 to {_MOST_BITS}, got {bits!r}.")
     if not values.any():
         return 0.0
-    order = np.argsort(np.abs(values))
-    sizes, mass = np.abs(values)[order], mass[order]
-    below = [np.concatenate([[0], np.cumsum(mass * sizes**power)]) for power in (0, 1)]
+    sizes = np.sort(np.abs(values))
+    mass = np.ones(len(sizes)) if mass is None else mass[np.argsort(np.abs(values))]
+    below = [np.concatenate([[0], np.cumsum(terms)]) for terms in (mass, mass * sizes)]
     levels = np.arange(2 ** (bits - 1)) + 0.5
 
     def change(step: float) -> float:

@@ -16,9 +16,10 @@ from smd.experiments.runs import read_all
 @command("compare")
 def main(config: DictConfig, report: Report) -> None:
     """Run `smd-compare`."""
+    level = _level(config)
     runs = [run for folder in as_list(config, "runs") for run in read_all(Path(str(folder)).expanduser())]
     tune = [str(key) for key in as_list(config, "tune")] if config.tune else []
-    found = sorted(rows(runs, tune, _level(config)), key=_best_first)
+    found = sorted(rows(runs, tune, level), key=_best_first)
     figures_of_rows = records(found)
 
     markdown = report.table("comparison", *table(figures_of_rows))

@@ -71,7 +71,7 @@ def rows(runs: Sequence[Run], tune: Sequence[str], level: Level = None) -> list[
 
     def fixed(setting: Setting) -> Hashable:
         options = frozenset(item for item in setting.options.items() if not _is_tuned(item[0], tune))
-        return setting.runs[0].names["potential"], options
+        return _name(setting, tune), options
 
     groups = list(_grouped(every, fixed).values())
     found = []
@@ -165,12 +165,18 @@ def _is_shown(key: str, chosen: Setting, every: list[Setting]) -> bool:
     )
 
 
+def _name(setting: Setting, tune: Sequence[str]) -> str:
+    """Return the potential's name, less those of its arguments that are picked on validation."""
+    preset, *changes = setting.runs[0].names["potential"].split(" ")
+    return " ".join([preset, *(x for x in changes if not is_under(f"potential.{x.partition('=')[0]}", tune))])
+
+
 def _names(groups: list[list[Setting]], tune: Sequence[str]) -> list[str]:
     own = [
         {k: x for k, x in tried[0].options.items() if is_under(k, _OWN) and not _is_tuned(k, tune)}
         for tried in groups
     ]
-    return _told_apart([tried[0].runs[0].names["potential"] for tried in groups], own)
+    return _told_apart([_name(tried[0], tune) for tried in groups], own)
 
 
 def _conditions(groups: list[list[Setting]], tune: Sequence[str]) -> list[str]:

@@ -50,9 +50,8 @@ def _name(group: str) -> str:
         for own in overrides()
         if own.key_or_group.startswith(f"{group}.") and not own.is_delete()
     }
-    name = changes.pop("_target_", "").rpartition(".")[2] or HydraConfig.get().runtime.choices.get(
-        group, group
-    )
+    name = changes.pop("_target_", "").rpartition(".")[2] or changes.pop("name", "")
+    name = name or HydraConfig.get().runtime.choices.get(group) or group
     if group not in ("potential", "model"):
         return str(name)
     return " ".join([name, *(f"{key}={changes[key]}" for key in sorted(changes))])

@@ -1,26 +1,64 @@
 import importlib
 import json
 import sys
+from functools import cached_property
 
+import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests.experiments.toys import QUICK, arrays
 
 
 class Output:
     def __init__(self, folder):
         self.folder = folder
         self.results = json.loads((folder / "results.json").read_text(), parse_constant=pytest.fail)
-        self.tags = EventAccumulator(str(folder)).Reload().Tags()
+
+    @cached_property
+    def events(self):
+        return EventAccumulator(str(self.folder)).Reload()
+
+    @property
+    def tags(self):
+        return self.events.Tags()
 
 
 @pytest.fixture
-def run(tmp_path_factory, monkeypatch):
-    """Run a command as its console script does, and return what it wrote."""
+def launch(monkeypatch, tmp_path):
+    """Run a command as its console script does, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
 
-    def run(name, *overrides):
-        folder = tmp_path_factory.mktemp(name)
-        monkeypatch.setattr(sys, "argv", [f"smd-{name}", *overrides, f"hydra.run.dir={folder}"])
+    def launch(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [f"smd-{name}", *arguments])
         importlib.import_module(f"smd.experiments.{name}.command").main()
+
+    return launch
+
+
+@pytest.fixture
+def run(launch, tmp_path_factory):
+    """Run a command once, and return what it wrote."""
+
+    def run(name, *overrides, folder=None):
+        folder = folder or tmp_path_factory.mktemp(name)
+        launch(name, *overrides, f"hydra.run.dir={folder}")
         return Output(folder)
 
     return run
+
+
+@pytest.fixture
+def archive(tmp_path):
+    def write(**changes):
+        np.savez(tmp_path / "data.npz", **{k: v for k, v in (arrays() | changes).items() if v is not None})
+        return str(tmp_path / "data.npz")
+
+    return write
+
+
+@pytest.fixture
+def quick(archive):
+    """The options of a tiny run of smd-train."""
+    return ["data=npz", f"data.path={archive()}", *QUICK]

@@ -80,3 +80,15 @@ def test_the_solvers_race_rivals_that_give_the_same_answers(suite, rivals, run, 
         )
     assert "rival/smd" in capsys.readouterr().out
     assert (output.folder / "speed.png").exists()
+
+
+def test_an_epoch_is_timed_beside_the_usual_script(run):
+    output = run("bench", "suite=epoch", "network=small_cnn", "images=64", "rounds=1", "compiled=false")
+    assert (
+        output.results["seconds"].keys()
+        == output.results["first_seconds"].keys()
+        == {"smd-train", "usual script"}
+    )
+    assert output.events.Scalars("usual_over_own/smd-train")[0].value == pytest.approx(
+        output.results["seconds"]["usual script"] / output.results["seconds"]["smd-train"]
+    )

@@ -118,3 +118,11 @@ def test_compression_keeps_the_shape_and_the_dtype_and_the_original():
         assert (changed.shape, changed.dtype) == (weights.shape, weights.dtype)
     assert prune(weights, 0.5).count_nonzero() == 10
     assert weights.equal(original)
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 0.5, 1])
+def test_pruning_breaks_ties_as_a_stable_sort_does(share):
+    weights = torch.randint(-3, 4, (200,), generator=torch.Generator().manual_seed(0)).float()
+    weights[7] = torch.nan
+    expected = weights.index_fill(0, weights.abs().argsort(stable=True)[: round(200 * share)], 0)
+    torch.testing.assert_close(prune(weights, share), expected, equal_nan=True)

@@ -1,0 +1,178 @@
+import csv
+import json
+import shutil
+from itertools import count
+from pathlib import Path
+
+import pytest
+from scipy import stats
+
+from smd.experiments.compare.drawing import figures
+from smd.experiments.compare.rows import rows as rows_of
+from smd.experiments.runs import read_all
+
+
+@pytest.fixture
+def add(tmp_path):
+    """Write a run's results."""
+    numbers = count()
+
+    def add(
+        name, validation, test, seed=0, lr=0.1, status="finished", pruned=(0.5, 0.4), extra=None, **options
+    ):
+        config = {"seed": seed, "epochs": 5, "potential": {"p": 2}, "optimizer": {"lr": lr}, **options}
+        results = {
+            **{"version": 1, "status": status, "history": [], "config": config, "test_accuracy": test},
+            **({} if validation is None else {"validation_accuracy": validation}),
+            "names": {"potential": name, "model": "net", "data": "d", "recipe": "fast"},
+            "data_checksum": "a",
+            "processes": 1,
+            "pruned": {"0.9": dict(zip(("validation_accuracy", "test_accuracy"), pruned, strict=True))},
+            "bits": {"1": {"validation_accuracy": 0.3, "test_accuracy": 0.2}},
+            "histogram": {"reach": 1.5, "shares": [0.2, 0.6, 0.2]},
+        }
+        (folder := tmp_path / "runs" / f"{next(numbers):03}").mkdir(parents=True)
+        (folder / "results.json").write_text(json.dumps(results | (extra or {})))
+
+    return add
+
+
+@pytest.fixture
+def compare(run, monkeypatch):
+    """Return some columns of the rows, without the time that figures take."""
+
+    def compare(columns, *options):
+        monkeypatch.setattr("smd.experiments.compare.command.figures", lambda rows: [])
+        rows = run("compare", "runs=runs", *options).results["rows"]
+        return [tuple(row[key] for key in columns.split()) for row in rows]
+
+    return compare
+
+
+def test_the_intervals_are_scipys_and_one_seed_has_none(add, run, capsys):
+    values = {"l10": [0.93, 0.95, 0.92, 0.96], "sgd": [0.9, 0.91, 0.915], "l3": [0.8]}
+    for name, own in values.items():
+        for seed, test in enumerate(own):
+            add(name, 0.5, test, seed)
+    output = run("compare", "runs=runs")
+    l10, sgd, l3 = output.results["rows"]
+    for row, key, test in [
+        (sgd, "test_accuracy", stats.ttest_1samp(values["sgd"], 0)),
+        (l10, "over_sgd", stats.ttest_ind(values["l10"], values["sgd"], equal_var=False)),
+    ]:
+        ends = [row[key] + sign * row[f"{key}_margin"] for sign in (-1, 1)]
+        assert ends == pytest.approx(list(test.confidence_interval()))
+    assert (l3["test_accuracy_margin"], l3["over_sgd_margin"], sgd["over_sgd"]) == (None, None, None)
+
+    table = (output.folder / "table.md").read_text(encoding="utf-8")
+    assert table in capsys.readouterr().out
+    assert ("94.00 ± 2.91" in table, "±" in table.splitlines()[-1]) == (True, False)
+    with (output.folder / "table.csv").open(newline="") as file:
+        assert [float(line["test_accuracy"]) for line in csv.DictReader(file)] == pytest.approx(
+            [0.94, 0.908333, 0.8]
+        )
+    assert {path.stem for path in output.folder.glob("*.png")} == {"figure1", "histograms", "pruning", "bits"}
+
+
+def test_settings_are_picked_on_validation_only(add, compare):
+    add("l3", 0.9, 0.7, lr=0.1)
+    add("l3", 0.8, 0.99, lr=0.2, pruned=(0.6, 0.1))
+    assert compare("settings tried test_accuracy") == [("lr=0.1", 2, 0.7)]
+    assert compare("settings pruned_90", "pick=pruned_0.90") == [("lr=0.2", 0.1)]
+    assert compare("conditions", "tune=[]") == [("",), ("",)]
+
+
+def test_more_seeds_of_the_winner_do_not_hand_the_lead_to_one_run(add, compare):
+    add("l3", 0.89, 0.5, lr=0.2)
+    for seed, validation in enumerate([0.9, 0.86, 0.86]):
+        add("l3", validation, 0.7, seed)
+    assert compare("settings seeds") == [("lr=0.1", 3)]
+
+
+def test_without_validation_nothing_is_picked(add, compare):
+    add("l3", None, 0.7, lr=0.1)
+    add("l3", None, 0.9, lr=0.2)
+    assert compare("settings notes") == [(f"lr={lr}", "no validation split to pick by") for lr in (0.2, 0.1)]
+
+
+def test_runs_that_differ_are_not_pooled(add, compare):
+    add("l3", 0.9, 0.9)
+    add("l3", 0.9, 0.9, seed=1, device="cuda", data={"path": "elsewhere.npz"})
+    add("l3", 0.9, 0.9, seed=1)  # a repeat
+    add("l3", 0.9, 0.8, seed=2, potential={"p": 4})
+    add("l3", 0.9, 0.7, seed=3, epochs=50)
+    add("l3", 0.9, 0.6, seed=4, extra={"data_checksum": "b"})
+    assert compare("name conditions seeds") == [
+        ("l3 potential.p=2", "data_checksum=a epochs=5", 2),
+        ("l3 potential.p=4", "data_checksum=a epochs=5", 1),
+        ("l3 potential.p=2", "data_checksum=a epochs=50", 1),
+        ("l3 potential.p=2", "data_checksum=b epochs=5", 1),
+    ]
+
+
+def test_a_potentials_own_argument_can_be_tuned(add, compare):
+    for l1, validation in ((0.2, 0.8), (1, 0.9)):
+        add(f"elastic_net l1={l1}", validation, 1 - validation, potential={"l1": l1})
+    assert compare("name") == [("elastic_net l1=0.2",), ("elastic_net l1=1",)]
+    assert compare("name settings", "tune=[optimizer,potential.l1]") == [("elastic_net", "potential.l1=1")]
+
+
+def test_runs_that_did_not_finish_are_counted_but_not_averaged(add, compare):
+    add("l3", 0.8, 0.8)
+    add("l3", 0.9, 0.1, seed=1, status="running")
+    add("l3", None, 0.1, seed=2, status="diverged")
+    add("l3", 0.99, 0.99, lr=0.2, status="running")
+    add("l3", 0.99, 0.99, lr=0.3, status="not_converged")
+    add("l10", None, None, status="diverged")
+    notes = "1 unfinished, 1 diverged, 1 unfinished in tuning, 1 not fitted in tuning"
+    assert compare("name test_accuracy seeds notes") == [
+        ("l3", 0.8, 1, notes),
+        ("l10", None, 0, "1 diverged"),
+    ]
+
+
+def test_a_setting_that_diverges_at_a_shared_seed_loses(add, compare):
+    for seed in (0, 1):
+        add("l3", 0.5, 0.5, seed, lr=0.1)
+        add("l3", 0.9, 0.9, seed, lr=0.2, status=("finished", "diverged")[seed])
+    assert compare("settings") == [("lr=0.1",)]
+
+
+def test_names_stay_text(add, run, tmp_path):
+    names = ["=SUM(A1)", "_a|<b>*c*", "$\\nocommand$"]
+    for rank, name in enumerate(names):
+        add(name, 0.9, 1 - rank / 10)
+    output = run("compare", "runs=runs")
+    with (output.folder / "table.csv").open(newline="") as file:
+        assert [line["name"] for line in csv.DictReader(file)] == ["'=SUM(A1)", *names[1:]]
+    assert r"\_a\|\<b\>\*c\*" in (output.folder / "table.md").read_text(encoding="utf-8")
+    drawn = dict(figures(rows_of(read_all(tmp_path / "runs"), [])))
+    assert [text.get_text() for text in drawn["pruning"].legends[0].get_texts()] == names
+
+
+def test_results_of_0_3_open_beside_new_ones_and_other_commands(run, quick, tmp_path):
+    run("train", *quick, folder=tmp_path / "runs/new")
+    (tmp_path / "runs/old").mkdir()
+    shutil.copy(Path(__file__).with_name("results_v1_0.3.0.json"), tmp_path / "runs/old/results.json")
+    for _ in range(2):
+        old, new = run("compare", "runs=runs", folder=tmp_path / "runs/comparison").results["rows"]
+    assert (old["name"], old["test_accuracy"], new["name"]) == ("optimal_sparse", 1 / 3, "l2")
+    assert (old["conditions"], new["conditions"]) == ("resnet18 toy.npz", "small_cnn width=4 data.npz")
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "message"),
+    [
+        (None, "runs=???", "runs"),
+        (None, "runs=absent", "no folder absent"),
+        (None, "runs=.", "holds no results"),
+        ('{"version": 1, "sta', "runs=.", "results.json is not whole JSON"),
+        ('{"version": 2, "status": "", "config": {}, "history": []}', "runs=.", "format version 2"),
+        (None, "pick=test", "pick must be"),
+    ],
+)
+def test_a_mistake_gets_a_short_message(run, tmp_path, content, option, message):
+    if content:
+        (tmp_path / "results.json").write_text(content)
+    with pytest.raises(SystemExit, match=f"^smd-compare: .*{message}"):
+        run("compare", "runs=.", option)

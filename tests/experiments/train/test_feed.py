@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+from omegaconf import DictConfig
+from torch.testing import assert_close
+
+from smd.experiments.train.feed import Feed
+from smd.experiments.train.images import from_arrays
+from tests.experiments.toys import arrays
+
+SOURCE = arrays(side=16)  # in a smaller image, different crops look the same
+NUMBERED = from_arrays(**SOURCE | {"y_train": np.arange(96)})
+
+
+def feed(data=NUMBERED, device="cpu", **changes):
+    options = {"validation": 0, "samples": None, "batch_size": 96, "augment": True, "flip": True, "shift": 4}
+    return Feed(data, DictConfig(options | changes), torch.device(device))
+
+
+def labels_of(batches):
+    return torch.cat([labels for _, labels in batches]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("changes", "shifts", "flips"),
+    [
+        ({}, range(9), {1, -1}),
+        ({"flip": False, "shift": 1}, range(3, 6), {1}),
+        ({"augment": False}, [4], {1}),
+    ],
+)
+def test_each_image_comes_once_as_a_reflected_crop_or_its_mirror_image(changes, shifts, flips):
+    ((images, labels),) = feed(**changes).epoch(seed=0)
+    assert sorted(labels.tolist()) == list(range(96)) != labels.tolist()
+    assert images.is_contiguous(memory_format=torch.channels_last)
+    mean, std = NUMBERED.statistics
+    used = []
+    for image, label in zip((images.permute(0, 2, 3, 1) * std + mean).round().numpy(), labels, strict=True):
+        padded = np.pad(SOURCE["x_train"][label], [(4, 4), (4, 4), (0, 0)], mode="reflect")
+        crops = {
+            (y, x, flip): padded[y : y + 16, x : x + 16][:, ::flip]
+            for y, x in np.ndindex(9, 9)
+            for flip in (1, -1)
+        }
+        used.append(next(key for key, crop in crops.items() if (crop == image).all()))
+    assert [set(choices) for choices in zip(*used, strict=True)] == [set(shifts), set(shifts), flips]
+
+
+def test_validation_images_are_never_trained_on():
+    own = feed(validation=0.25, batch_size=8)
+    trained, held = labels_of(own.epoch(seed=1)), labels_of(own.plain("validation"))
+    assert (len(held), sorted(trained + held)) == (24, list(range(96)))
+    assert set(labels_of(own.epoch(seed=2))) == set(trained)
+
+
+def test_each_split_keeps_the_classes_shares():
+    lopsided = from_arrays(**SOURCE | {"y_train": np.repeat([0, 1, 2], [64, 24, 8])})
+    own = feed(lopsided, validation=0.125, samples=24)
+    assert np.bincount(labels_of(own.plain("validation"))).tolist() == [8, 3, 1]
+    assert np.bincount(labels_of(own.epoch(seed=0))).tolist() == [16, 6, 2]
+
+
+def test_float_images_are_left_as_they_were():
+    data = from_arrays(**{key: x / 255 if x.ndim > 1 else x for key, x in SOURCE.items()})
+    own = feed(data, augment=False)
+    assert_close(list(own.epoch(seed=0)), list(own.epoch(seed=0)))
+    assert_close(data.train.pixels, torch.tensor(SOURCE["x_train"] / 255).float())
+
+
+def test_images_on_the_host_reach_another_device_a_batch_at_a_time():
+    own = feed(device="meta", batch_size=32)
+    batches = [*own.epoch(seed=0), *own.plain("test")]
+    assert [(len(images), images.is_meta, labels.is_meta) for images, labels in batches] == [
+        (count, True, True) for count in (32, 32, 32, 30)
+    ]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("fits", [True, False])
+def test_a_gpu_gets_the_same_batches_whether_or_not_the_set_fits(monkeypatch, fits):
+    expected = list(feed(batch_size=8).epoch(seed=0))
+    monkeypatch.setattr("smd.experiments.train.feed._fits", lambda *_: fits)
+    assert_close(list(feed(device="cuda", batch_size=8).epoch(seed=0)), expected, check_device=False)

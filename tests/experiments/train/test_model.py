@@ -1,0 +1,47 @@
+import pytest
+import torch
+import torchvision
+from omegaconf import DictConfig
+
+from smd.experiments.train.model import build, resnet18, small_cnn
+
+TORCHVISION = "smd.experiments.train.model.from_torchvision"
+
+
+def test_the_sizes_are_the_documented_ones():
+    model = resnet18(classes=10)
+    assert sum(param.numel() for param in model.parameters()) == 11_173_962
+    assert model.layer4[1].conv2.weight.abs().max() <= (512 * 9) ** -0.5  # torch's default init
+    assert sum(param.numel() for param in small_cnn(classes=10).parameters()) == 242_474
+
+
+@pytest.mark.parametrize(
+    ("name", "side"), [("mobilenet_v3_small", 8), ("squeezenet1_1", 224), ("googlenet", 224)]
+)
+def test_a_torchvision_classifier_trains_on_small_grey_images(name, side):
+    model = build(DictConfig({"_target_": TORCHVISION, "name": name}), 3, (1, 8, 8)).train()
+    seen = []
+    model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
+    assert model(torch.randn(2, 1, 8, 8)).shape == (2, 3)
+    assert seen == [(2, 3, side, side)]
+
+
+def test_a_torchvision_model_keeps_the_names_of_its_weights():
+    plain = torchvision.models.shufflenet_v2_x0_5(num_classes=3)
+    by_name = {"_target_": TORCHVISION, "name": "shufflenet_v2_x0_5"}
+    for config in (by_name, {"_target_": "torchvision.models.shufflenet_v2_x0_5"}):
+        assert not any(plain.load_state_dict(build(DictConfig(config), 3, (3, 8, 8)).state_dict()))
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"_target_": TORCHVISION, "name": "resnet19"}, "no classifier 'resnet19'. Choose from alexnet"),
+        ({"_target_": "torch.nn.Identity"}, r"must score 3 classes .* shape \(2, 3, 8, 8\)"),
+        ({"_target_": "torch.nn.Linear", "in_features": 5, "out_features": 3}, "cannot take images of shape"),
+        ({"_target_": "pathlib.Path"}, "must return a torch.nn.Module"),
+    ],
+)
+def test_a_model_that_does_not_fit_is_named(config, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        build(DictConfig(config), 3, (3, 8, 8))
