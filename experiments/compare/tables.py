@@ -88,4 +88,8 @@ def _notes(row: Row) -> str:
     others = Counter(run.status for setting in row.tried for run in setting.runs) - own
     notes = [f"{own[status]} {word}" for status, word in _STATES.items() if own[status]]
     notes += [f"{others[status]} {word} in tuning" for status, word in _STATES.items() if others[status]]
+    for key, value in row.picked.items():
+        values = {x for own in row.tried if isinstance(x := own.options.get(key), int | float)}
+        if len(values) > 2 and value in (min(values), max(values)):
+            notes.append(f"{'least' if value == min(values) else 'greatest'} {key.rpartition('.')[2]} tried")
     return ", ".join(["no validation split to pick by"] * row.unpicked + notes)

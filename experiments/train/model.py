@@ -59,23 +59,24 @@ def small_cnn(classes: int, channels: int = 3, width: int = 32) -> nn.Module:
 def from_torchvision(
     name: str, classes: int, image_shape: tuple[int, int, int], size: int | None = None, **options: Any
 ) -> nn.Module:
-    """Return an untrained torchvision classifier, which repeats a grey channel and resizes the images.
-
-    Without a `size`, images keep theirs if the model takes it, and else get the one it was designed for.
-    """
+    """Return an untrained torchvision classifier, which repeats a grey channel and resizes the images."""
     if name not in (known := torchvision.models.list_models(torchvision.models)):
         raise ValueError(f"torchvision has no classifier {name!r}. Choose from {', '.join(known)}.")
     if name in ("googlenet", "inception_v3"):
         options = {"aux_logits": False, "init_weights": True, **options}
     model: nn.Module = torchvision.models.get_model(name, num_classes=classes, **options)
-    if size is None:
-        with model.register_forward_pre_hook(partial(_adapt, None)), suppress(RuntimeError, AssertionError):
-            _try_out(model, image_shape)
-            size = 0
-    if size is None:
-        (size,) = next(iter(torchvision.models.get_model_weights(name))).transforms().crop_size
+    size = size or _size_for(model, name, image_shape)
     model.register_forward_pre_hook(partial(_adapt, size))  # a wrapper would rename the weights
     return model
+
+
+def _size_for(model: nn.Module, name: str, shape: tuple[int, int, int]) -> int | None:
+    """Return None if the model takes images as they are, else 32, 64 or the size it was designed for."""
+    for size in (None, *(own for own in (32, 64) if own > min(shape[1:]))):
+        with model.register_forward_pre_hook(partial(_adapt, size)), suppress(RuntimeError, AssertionError):
+            _try_out(model, shape)
+            return size
+    return int(next(iter(torchvision.models.get_model_weights(name))).transforms().crop_size[0])
 
 
 def _adapt(size: int | None, _: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:

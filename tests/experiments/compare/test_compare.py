@@ -124,7 +124,7 @@ def test_runs_that_did_not_finish_are_counted_but_not_averaged(add, compare):
     add("l3", 0.99, 0.99, lr=0.2, status="running")
     add("l3", 0.99, 0.99, lr=0.3, status="not_converged")
     add("l10", None, None, status="diverged")
-    notes = "1 unfinished, 1 diverged, 1 unfinished in tuning, 1 not fitted in tuning"
+    notes = "1 unfinished, 1 diverged, 1 unfinished in tuning, 1 not fitted in tuning, least lr tried"
     assert compare("name test_accuracy seeds notes") == [
         ("l3", 0.8, 1, notes),
         ("l10", None, 0, "1 diverged"),
