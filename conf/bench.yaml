@@ -2,7 +2,7 @@ defaults:
   - common
   - _self_
 
-suite: step  # or epoch, theory or interpolate
+suite: step  # or epoch, theory, interpolate, margin or kernel
 device: auto  # the GPU if there is one
 rounds: 5  # each contender takes a turn in each round
 
@@ -27,9 +27,9 @@ images: null  # in an epoch; null is 50,000 on a GPU and 1,024 on the CPU
 precision: auto  # of smd-train; the usual script is float32
 compiled: auto  # also time smd-train compiled; auto does on a GPU
 
-# For suite=theory and suite=interpolate
+# For the theory and the solvers
 norms: [1, 1.1, 1.5, 3, 10, .inf]
-shapes: [[600, 2000], [100, 300], [50, 5000], [450, 500]]  # samples and weights
+shapes: null  # samples and features, such as [[600, 2000]]; null takes the suite's own
 
 hydra:
   job:

@@ -11,7 +11,7 @@ import hydra
 import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import InstantiationException
-from omegaconf import DictConfig, ListConfig
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from smd.experiments.report import Report
@@ -66,15 +66,15 @@ def as_count(key: str, value: object) -> int:
 
 def require_number(config: DictConfig, key: str, low: float, high: float = math.inf) -> None:
     """Check that an option is a number from `low` up to, but not including, `high`."""
-    if not (isinstance(config[key], int | float) and low <= config[key] < high):
-        raise ValueError(f"{key} must be a number in [{low:g}, {high:g}), got {config[key]!r}.")
+    if not (isinstance(value := OmegaConf.select(config, key), int | float) and low <= value < high):
+        raise ValueError(f"{key} must be a number in [{low:g}, {high:g}), got {value!r}.")
 
 
 def require_choice(config: DictConfig, key: str, choices: Sequence[object]) -> None:
     """Check that an option is one of a few values."""
-    if config[key] not in choices:
-        *others, last = (str(choice).lower() for choice in choices)
-        raise ValueError(f"{key} must be {', '.join(others)} or {last}, got {config[key]!r}.")
+    if (value := OmegaConf.select(config, key)) not in choices:
+        listed = " or ".join(", ".join(map(str, choices)).lower().rsplit(", ", 1))
+        raise ValueError(f"{key} must be {listed}, got {value!r}.")
 
 
 def choose_device(name: str) -> torch.device:

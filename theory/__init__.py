@@ -1,12 +1,15 @@
-"""The asymptotic risk of minimum-potential interpolators in linear regression.
+"""The asymptotic risk of minimum-potential interpolators in linear regression, and its relatives.
 
 Equation numbers are those of "Optimal Implicit Bias in Linear Regression".
 """
 
 from smd.theory.bounds import Bound, lower_bound
+from smd.theory.classification import Classification, LabelledData
 from smd.theory.compression import prune, quantize
 from smd.theory.densities import Laplace, Uniform
+from smd.theory.descent import Descent, kernel_descent, kernel_rate
 from smd.theory.fitting import fit_prior
+from smd.theory.margin import MarginPrediction, predict_margin
 from smd.theory.mixtures import Gaussian, GaussianMixture, Rademacher, SparseGaussian
 from smd.theory.optimal import optimal_potential
 from smd.theory.prior import Prior
@@ -17,10 +20,14 @@ from smd.theory.weights import WeightDistribution
 
 __all__ = [
     "Bound",
+    "Classification",
     "Data",
+    "Descent",
     "Gaussian",
     "GaussianMixture",
+    "LabelledData",
     "Laplace",
+    "MarginPrediction",
     "Prediction",
     "Prior",
     "Problem",
@@ -30,9 +37,12 @@ __all__ = [
     "Uniform",
     "WeightDistribution",
     "fit_prior",
+    "kernel_descent",
+    "kernel_rate",
     "lower_bound",
     "optimal_potential",
     "predict",
+    "predict_margin",
     "prune",
     "quantize",
 ]

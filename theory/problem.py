@@ -36,10 +36,9 @@ class Data:
 
     def risk(self, weights: Tensor | ArrayLike) -> float:
         """Return the expected squared error of these weights on a new sample, noise included (4)."""
-        estimate = torch.as_tensor(weights, dtype=torch.float64, device=self.beta.device).detach()
-        if estimate.squeeze().shape != self.beta.squeeze().shape:
-            raise ValueError(f"risk needs {len(self.beta)} weights, got shape {tuple(estimate.shape)}.")
-        return (self.variances * (estimate.flatten() - self.beta) ** 2).mean().item() + self.sigma**2
+        return (
+            self.variances * (as_weights("risk", weights, self.beta) - self.beta) ** 2
+        ).mean().item() + self.sigma**2
 
 
 @dataclass(frozen=True)
@@ -70,14 +69,10 @@ class Problem:
             raise ValueError(f"delta is samples per weight and must lie between 0 and 1, got {self.delta}.")
         if not 0 <= self.sigma < math.inf:
             raise ValueError(f"sigma must be finite and not negative, got {self.sigma}.")
-        if not isinstance(self.spectrum, Spectrum):
-            raise TypeError(f"spectrum must be a Spectrum(eigenvalues), got {type(self.spectrum).__name__}.")
         # A float32 scalar would take the arithmetic down to its own precision.
         object.__setattr__(self, "delta", float(self.delta))
         object.__setattr__(self, "sigma", float(self.sigma))
-        object.__setattr__(self, "levels", _levels(self.prior, self.spectrum))
-        if self.levels.power == 0:
-            raise ValueError("The prior must not be zero throughout.")
+        object.__setattr__(self, "levels", levels_of(self.prior, self.spectrum))
 
     @property
     def noise_floor(self) -> float:
@@ -121,6 +116,23 @@ class Problem:
         rows, weights = torch.from_numpy(entries), torch.from_numpy(beta)
         labels = rows @ weights + self.sigma * torch.from_numpy(rng.standard_normal(m))
         return Data(rows, labels, weights, torch.from_numpy(variances), self.sigma)
+
+
+def as_weights(purpose: str, weights: Tensor | ArrayLike, true: Tensor) -> Tensor:
+    """Return weights as a vector like the true ones."""
+    estimate = torch.as_tensor(weights, dtype=torch.float64, device=true.device).detach()
+    if estimate.squeeze().shape != true.squeeze().shape:
+        raise ValueError(f"{purpose} needs {len(true)} weights, got shape {tuple(estimate.shape)}.")
+    return estimate.flatten()
+
+
+def levels_of(prior: Prior | Callable[[float], Prior], spectrum: Spectrum) -> Levels:
+    """Return each eigenvalue with its prior."""
+    if not isinstance(spectrum, Spectrum):
+        raise TypeError(f"spectrum must be a Spectrum(eigenvalues), got {type(spectrum).__name__}.")
+    if (levels := _levels(prior, spectrum)).power == 0:
+        raise ValueError("The prior must not be zero throughout.")
+    return levels
 
 
 def _levels(prior: Prior | Callable[[float], Prior], spectrum: Spectrum) -> Levels:

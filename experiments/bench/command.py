@@ -11,6 +11,8 @@ SUITES = {
     "epoch": epochs.run,
     "theory": solvers.run_theory,
     "interpolate": solvers.run_interpolate,
+    "margin": solvers.run_margin,
+    "kernel": solvers.run_kernel,
 }
 
 

@@ -1,10 +1,11 @@
-"""The usual ways to predict a risk and to find an interpolator, which share no code with ours."""
+"""The usual ways to do the theory's and the solvers' jobs, which share no code with ours."""
 
 import math
 import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 from scipy.integrate import IntegrationWarning, quad
@@ -66,31 +67,57 @@ def _prox(v: float, theta: float, level: float, p: float) -> float:
     return math.copysign(w, v)
 
 
-def interpolators(p: float) -> dict[str, Callable[[Array, Array], Array]]:
-    """Return the installed solvers that can minimise the ℓp norm, as functions of X and y."""
-    found: dict[str, Callable[[Array, Array], Array]] = {}
+Solver = Callable[[Array, Array], Array]
+
+
+def interpolators(p: float) -> dict[str, Solver]:
+    """Return the installed solvers that can minimise the ℓp norm with X·w = y, as functions of X and y."""
+    return _solvers(p, exact=True)
+
+
+def separators(p: float) -> dict[str, Solver]:
+    """Return those that can minimise it with y·X·w ≥ 1."""
+    return _solvers(p, exact=False)
+
+
+def _solvers(p: float, exact: bool) -> dict[str, Solver]:
+    found: dict[str, Solver] = {}
     if find_spec("cvxpy"):
-        found["Clarabel"] = partial(_clarabel, p)
+        found["Clarabel"] = partial(_clarabel, p, exact)
     if p in (1, math.inf):
-        found |= {f"HiGHS {kind}": partial(_highs, p, f"highs-{kind}") for kind in ("ipm", "ds")}
+        found |= {f"HiGHS {kind}": partial(_highs, p, exact, f"highs-{kind}") for kind in ("ipm", "ds")}
     return found
 
 
-def _clarabel(p: float, X: Array, y: Array) -> Array:
+def _clarabel(p: float, exact: bool, X: Array, y: Array) -> Array:
     import cvxpy
 
     w = cvxpy.Variable(X.shape[1])
     with warnings.catch_warnings(action="ignore"):  # it remarks on how it writes a p-norm
-        cvxpy.Problem(cvxpy.Minimize(cvxpy.norm(w, p)), [X @ w == y]).solve(solver="CLARABEL")
+        fits = X @ w == y if exact else (y[:, None] * X) @ w >= 1
+        cvxpy.Problem(cvxpy.Minimize(cvxpy.norm(w, p)), [fits]).solve(solver="CLARABEL")
     return np.asarray(w.value)
 
 
-def _highs(p: float, method: str, X: Array, y: Array) -> Array:
-    n, solve = X.shape[1], partial(linprog, method=method)
+def _highs(p: float, exact: bool, method: Any, X: Array, y: Array) -> Array:
+    def solve(costs: Array, rows: Array, sides: Array, bounds: Any) -> Array:
+        fits: Any = (
+            {"A_eq": rows, "b_eq": sides} if exact else {"A_ub": -y[:, None] * rows, "b_ub": -y * sides}
+        )
+        return np.asarray(linprog(costs, **fits, bounds=bounds, method=method).x)
+
+    n = X.shape[1]
     if p == 1:
-        parts = np.asarray(solve(np.ones(2 * n), A_eq=np.hstack([X, -X]), b_eq=y).x)
-        return np.asarray(parts[:n] - parts[n:])
+        parts = solve(np.ones(2 * n), np.hstack([X, -X]), y, (0, None))
+        return parts[:n] - parts[n:]
     # Finding the largest s with X·u = s·y and |u| ≤ 1 takes only bounds, which suits HiGHS best.
-    bounds = [(-1.0, 1.0)] * n + [(0.0, math.inf)]
-    found = np.asarray(solve(-np.eye(1, n + 1, n)[0], A_eq=np.c_[X, -y], b_eq=0 * y, bounds=bounds).x)
+    found = solve(-np.eye(1, n + 1, n)[0], np.c_[X, -y], 0 * y, [(-1.0, 1.0)] * n + [(0.0, math.inf)])
     return np.asarray(found[:n] / found[n])
+
+
+def ridge_refits(X: Array, y: Array, Z: Array, ridges: Array) -> Array:
+    """Return scikit-learn's predictions at Z for exp(x·z/d) and each ridge. All share one Gram matrix."""
+    from sklearn.kernel_ridge import KernelRidge
+
+    gram, new = (np.exp(own / X.shape[1] @ X.T) for own in (X, Z))
+    return np.stack([KernelRidge(x, kernel="precomputed").fit(gram, y).predict(new) for x in ridges.tolist()])

@@ -1,29 +1,49 @@
-"""Time `predict` and `interpolate` beside their rivals, and show how far the answers differ."""
+"""Time `predict` and the exact solvers beside their rivals, and show how far the answers differ."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
+from importlib.util import find_spec
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 from omegaconf import DictConfig
+from scipy.special import expit
 from tqdm import tqdm
 
-from smd import interpolate
+from smd import interpolate, kernel_ridge, max_margin
 from smd.experiments.bench.measure import describe, race
-from smd.experiments.bench.rivals import interpolators, plain_risk
+from smd.experiments.bench.rivals import Solver, interpolators, plain_risk, ridge_refits, separators
 from smd.experiments.command import as_list, choose_device
 from smd.experiments.report import Report
+from smd.kernels import InnerProduct
 from smd.potentials import Lp
-from smd.theory import Gaussian, Problem, Rademacher, SparseGaussian, Spectrum, predict
+from smd.theory import (
+    Classification,
+    Data,
+    Gaussian,
+    LabelledData,
+    Problem,
+    Rademacher,
+    SparseGaussian,
+    Spectrum,
+    predict,
+)
+from smd.theory.prior import Array
 
 _PROBLEMS = {
     "sparse": Problem(0.3, 0.3, SparseGaussian(0.3)),
     "rademacher": Problem(0.7, 0.3, Rademacher()),
     "bilevel": Problem(0.5, 0.7, Gaussian(), Spectrum([4.0, 0.1], weights=[0.3, 0.7])),
+}
+_SHAPES = {
+    "interpolate": [[600, 2000], [100, 300], [50, 5000], [450, 500]],
+    "margin": [[500, 1500], [100, 300], [50, 3000], [400, 300], [5000, 30]],
+    "kernel": [[100, 10], [500, 50], [2000, 50], [4000, 784]],
 }
 _HEADER = ("case", "p", "smd ms", "fastest rival", "its ms", "rival/smd", "answers differ by")
 
@@ -68,26 +88,78 @@ def run_theory(config: DictConfig, report: Report) -> None:
 
 
 def run_interpolate(config: DictConfig, report: Report) -> None:
-    """Time one interpolator, from arrays on the host to weights on the host. The answer is their norm."""
-    device, norms = choose_device(config.device), _norms(config)
-    if missing := [p for p in norms if not interpolators(p)]:
-        raise ValueError(f"The rival at p={missing[0]:g} is CVXPY. Install it, or pass norms=[1,inf].")
+    """Time one interpolator. The answer is its norm."""
 
-    def norm(solver: Callable[..., object], p: float, *data: object) -> float:
-        return float(np.linalg.norm(np.asarray(solver(*data)), p))
+    def draw(m: int, n: int) -> Data:
+        if m >= n:
+            raise ValueError(f"Each of shapes must be [samples,weights] with fewer samples, got {[m, n]}.")
+        return Problem(m / n, 0.3, SparseGaussian(0.3)).sample(n)
 
-    def ours(p: float, *data: object) -> object:
-        features, labels = (torch.as_tensor(x, device=device) for x in data)
-        return interpolate(features, labels, Lp(p)).weights.cpu()
+    def norm(weights: Array, p: float, *_: Array) -> float:
+        return float(np.linalg.norm(weights, p))
+
+    _race_solvers(config, report, interpolate, interpolators, draw, norm)
+
+
+def run_margin(config: DictConfig, report: Report) -> None:
+    """Time one maximum-margin classifier. The answer is its margin."""
+
+    def draw(m: int, n: int) -> LabelledData:
+        return Classification(n / m, link=expit if m <= 1.5 * n else lambda score: score > 0).sample(n)
+
+    def margin(weights: Array, p: float, X: Array, y: Array) -> float:
+        return float((y * (X @ weights)).min() / np.linalg.norm(weights, p))
+
+    _race_solvers(config, report, max_margin, separators, draw, margin)
+
+
+def run_kernel(config: DictConfig, report: Report) -> None:
+    """Time a path of ridges, with predictions on 200 samples. The answer is their norm."""
+    if not find_spec("sklearn"):
+        raise ValueError("The rival is scikit-learn. Install it, as the extra smd-torch[bench] does.")
+    device, ridges = choose_device(config.device), np.geomspace(1e-4, 10, 20)
+
+    def ours(X: Array, y: Array, Z: Array, ridges: Array) -> Array:
+        fit = kernel_ridge(torch.as_tensor(X, device=device), y, InnerProduct(), ridges)
+        return fit.predict(Z).cpu().numpy()
+
+    def norm(solver: Callable[..., Array], *data: Array) -> float:
+        return float(np.linalg.norm(solver(*data, ridges)))
 
     races = []
-    for (m, n), p in tqdm(list(product(_shapes(config), norms)), unit="case"):
-        data = Problem(m / n, 0.3, SparseGaussian(0.3)).sample(n)
-        solvers: dict[str, Callable[..., object]] = {"smd": partial(ours, p), **interpolators(p)}
-        contenders = {
-            who: partial(norm, own, p, data.X.numpy(), data.y.numpy()) for who, own in solvers.items()
-        }
-        races.append(_race(f"{m} x {n}", p, contenders, config.rounds))
+    for n, d in tqdm(_shapes(config), unit="case"):
+        rng = np.random.default_rng(n)
+        data = [rng.standard_normal(shape) for shape in ((n, d), (n,), (200, d))]
+        contenders = {"smd": partial(norm, ours, *data), "KernelRidge": partial(norm, ridge_refits, *data)}
+        races.append(_race(f"{n} x {d}", None, contenders, config.rounds))
+    _finish(report, races, describe(device))
+
+
+def _race_solvers(
+    config: DictConfig,
+    report: Report,
+    solver: Callable[..., Any],
+    rivals: Callable[[float], dict[str, Solver]],
+    draw: Callable[[int, int], Data | LabelledData],
+    answer: Callable[..., float],
+) -> None:
+    """Race at each shape and norm, from arrays on the host to weights on the host."""
+    device, norms = choose_device(config.device), _norms(config)
+    if missing := [p for p in norms if not rivals(p)]:
+        raise ValueError(f"The rival at p={missing[0]:g} is CVXPY. Install it, or pass norms=[1,inf].")
+
+    def ours(p: float, *data: Array) -> Any:
+        return solver(*(torch.as_tensor(x, device=device) for x in data), Lp(p)).weights.cpu().numpy()
+
+    def solved(own: Solver, p: float, X: Array, y: Array) -> float:
+        return answer(own(X, y), p, X, y)
+
+    races = []
+    for data, p in tqdm(list(product([draw(*shape) for shape in _shapes(config)], norms)), unit="case"):
+        X, y = data.X.numpy(), data.y.numpy()
+        solvers: dict[str, Solver] = {"smd": partial(ours, p), **rivals(p)}
+        contenders = {who: partial(solved, own, p, X, y) for who, own in solvers.items()}
+        races.append(_race(f"{len(X)} x {X.shape[1]}", p, contenders, config.rounds))
         report.save("running", races=[asdict(own) for own in races])
     _finish(report, races, describe(device))
 
@@ -97,14 +169,14 @@ def _norms(config: DictConfig) -> list[float]:
 
 
 def _shapes(config: DictConfig) -> list[list[int]]:
-    shapes = as_list(config, "shapes")
+    shapes = _SHAPES[config.suite] if config.shapes is None else as_list(config, "shapes")
     for shape in shapes:
-        if np.shape(shape) != (2,) or not all(type(x) is int for x in shape) or not 0 < shape[0] < shape[1]:
-            raise ValueError(f"Each of shapes must be [samples,weights] with fewer samples, got {shape}.")
+        if np.shape(shape) != (2,) or not all(type(x) is int and x > 0 for x in shape):
+            raise ValueError(f"Each of shapes must be [samples,weights], got {shape}.")
     return shapes
 
 
-def _race(case: str, p: float, contenders: Mapping[str, Callable[[], float]], rounds: int) -> Race:
+def _race(case: str, p: float | None, contenders: Mapping[str, Callable[[], float]], rounds: int) -> Race:
     answers: dict[str, float] = {}
 
     def answer(who: str) -> None:
@@ -113,7 +185,7 @@ def _race(case: str, p: float, contenders: Mapping[str, Callable[[], float]], ro
     seconds = race(
         {who: partial(answer, who) for who in contenders}, lambda: None, torch.device("cpu"), rounds
     )
-    return Race(case, f"{p:g}", seconds, answers)
+    return Race(case, "" if p is None else f"{p:g}", seconds, answers)
 
 
 def _finish(report: Report, races: list[Race], machine: str) -> None:
@@ -121,15 +193,15 @@ def _finish(report: Report, races: list[Race], machine: str) -> None:
     report.table("time", _HEADER, [own.row() for own in races])
     figure = Figure(figsize=(7, 1.2 + 0.25 * len(races)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([f"{own.case}, p = {own.p}" for own in races], [own.ratio for own in races])
-    axes.bar_label(bars, fmt="%.0f", padding=2, fontsize=8)
+    bars = axes.barh([own.case + (own.p and f", p = {own.p}") for own in races], [own.ratio for own in races])
+    axes.bar_label(bars, fmt="%.3g", padding=2, fontsize=8)
     axes.set(title=machine, xscale="log", xlabel="the fastest rival's time / ours")
     axes.set_xlim(min(1, *(own.ratio / 2 for own in races)), 2 * max(own.ratio for own in races))
     axes.invert_yaxis()
     axes.margins(y=0.02)
     report.figure("speed", figure)
     for own in races:
-        report.events.add_scalar(f"rival_over_smd/{own.case}/p={own.p}", own.ratio, 0)
+        report.events.add_scalar(f"rival_over_smd/{own.case}" + (own.p and f"/p={own.p}"), own.ratio, 0)
     solved = all(math.isfinite(answer) for own in races for answer in own.answers.values())
     report.finish(
         "finished" if solved else "not_converged", machine=machine, races=[asdict(r) for r in races]

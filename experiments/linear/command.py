@@ -7,8 +7,8 @@ from omegaconf import DictConfig
 from smd.experiments.command import command
 from smd.experiments.linear import convergence, finite, landscape, risk, shapes, weights
 from smd.experiments.linear.study import Study
-from smd.experiments.linear.verdict import Verdict, table
 from smd.experiments.report import Report
+from smd.experiments.verdict import Verdict, conclude
 
 EXPERIMENTS: dict[str, Callable[[Study], list[Verdict]]] = {
     "risk": risk.run,
@@ -31,10 +31,4 @@ def main(config: DictConfig, report: Report) -> None:
         )
     study = Study(config, report)
     verdicts = EXPERIMENTS[config.experiment](study)
-    report.table(config.experiment, *table(verdicts))
-    converged = all(verdict.converged == verdict.runs for verdict in verdicts)
-    report.finish(
-        "finished" if converged else "not_converged",
-        points=[verdict.record() for verdict in verdicts],
-        **study.extras,
-    )
+    conclude(report, config.experiment, verdicts, **study.extras)

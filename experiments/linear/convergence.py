@@ -10,9 +10,9 @@ from tqdm import tqdm
 
 from smd import SMD
 from smd.experiments.command import as_count, as_list, require_counts
-from smd.experiments.linear.drawing import label, panels
+from smd.experiments.drawing import label, panels
 from smd.experiments.linear.study import Runs, Study, interpolated, stacked
-from smd.experiments.linear.verdict import Verdict
+from smd.experiments.verdict import Verdict
 from smd.potentials import Potential
 
 _GROWTH, _CUT = 1.3, 0.4

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from hydra.utils import instantiate
 
-from smd.experiments.linear.drawing import by_potential, colour, label, panels, points
+from smd.experiments.drawing import by_potential, colour, label, panels, points
 from smd.experiments.linear.study import Study
-from smd.experiments.linear.verdict import Verdict
+from smd.experiments.verdict import Verdict
 
 
 def concentration(study: Study) -> list[Verdict]:

@@ -10,9 +10,9 @@ from scipy.optimize import minimize_scalar
 from tqdm import tqdm
 
 from smd.experiments.command import require_counts
-from smd.experiments.linear.drawing import panels
+from smd.experiments.drawing import panels
 from smd.experiments.linear.study import Study
-from smd.experiments.linear.verdict import Verdict
+from smd.experiments.verdict import Verdict
 from smd.potentials import Lp
 from smd.theory import Problem, lower_bound, predict
 

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from smd.experiments.linear.drawing import by_potential, colour, label, panels, points
+from smd.experiments.drawing import by_potential, colour, label, panels, points
 from smd.experiments.linear.study import Setting, Study
-from smd.experiments.linear.verdict import Verdict
+from smd.experiments.verdict import Verdict
 from smd.theory import lower_bound, predict
 
 

@@ -3,9 +3,9 @@
 import torch
 from matplotlib.axes import Axes
 
-from smd.experiments.linear.drawing import colour, label, panels
+from smd.experiments.drawing import colour, label, panels
 from smd.experiments.linear.study import Study
-from smd.experiments.linear.verdict import Verdict
+from smd.experiments.verdict import Verdict
 from smd.potentials import Potential
 from smd.theory import Problem, optimal_potential
 

@@ -15,8 +15,8 @@ from tqdm import tqdm
 from smd import interpolate
 from smd.experiments.command import as_count, as_list, choose_potential, require_counts, require_number
 from smd.experiments.linear.fit import fit
-from smd.experiments.linear.verdict import Verdict
 from smd.experiments.report import Report
+from smd.experiments.verdict import Verdict
 from smd.potentials import Lp, Potential
 from smd.theory import Data, Prediction, Prior, Problem, predict
 

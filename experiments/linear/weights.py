@@ -5,9 +5,9 @@ import torch
 from matplotlib.axes import Axes
 
 from smd.experiments.command import as_list
-from smd.experiments.linear.drawing import colour, label, panels, points
+from smd.experiments.drawing import colour, label, panels, points
 from smd.experiments.linear.study import Runs, Study
-from smd.experiments.linear.verdict import Verdict
+from smd.experiments.verdict import Verdict
 from smd.theory import prune, quantize
 
 _BINS = 61

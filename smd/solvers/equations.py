@@ -22,9 +22,7 @@ class Candidate(NamedTuple):
 
 def as_equations(X: ArrayLike | Tensor, y: ArrayLike | Tensor) -> tuple[Tensor, Tensor, float]:
     """Return X and y as finite float64 tensors on one device, and the rounding that X has had."""
-    features, labels = _tensor("X", X), _tensor("y", y)
-    if features.ndim != 2 or not features.numel():
-        raise ValueError(f"X must be a matrix with a row for each sample, got shape {tuple(features.shape)}.")
+    features, labels = as_matrix(X), as_tensor("y", y)
     if labels.shape not in ((len(features),), (len(features), 1)):
         raise ValueError(
             f"y must have one label for each of X's {len(features)} rows, got shape {tuple(labels.shape)}."
@@ -37,7 +35,16 @@ def as_equations(X: ArrayLike | Tensor, y: ArrayLike | Tensor) -> tuple[Tensor, 
     return features.to(device, torch.float64), labels.to(device, torch.float64).flatten(), rounding
 
 
-def _tensor(name: str, given: ArrayLike | Tensor) -> Tensor:
+def as_matrix(X: ArrayLike | Tensor) -> Tensor:
+    """Return X as a finite matrix."""
+    features = as_tensor("X", X)
+    if features.ndim != 2 or not features.numel():
+        raise ValueError(f"X must be a matrix with a row for each sample, got shape {tuple(features.shape)}.")
+    return features
+
+
+def as_tensor(name: str, given: ArrayLike | Tensor) -> Tensor:
+    """Return an argument as a dense, finite tensor."""
     if not isinstance(given, Tensor):
         if (array := np.asarray(given)).dtype.kind not in "biuf":
             raise TypeError(
@@ -103,17 +110,21 @@ def _factor_if_well_conditioned(rows: Tensor) -> Tensor | None:
         return None
     gram = _lower_gram(rows)
     factor, failed = torch.linalg.cholesky_ex(gram)
-    # Inverse iteration finds the least eigenvalue, which the pivots can miss.
-    probe = torch.arange(1, len(rows) + 1, dtype=rows.dtype, device=rows.device).square().cos()
+    return factor if not failed and gram.diagonal().max() < 1e5 * least_eigenvalue(factor) else None
+
+
+def least_eigenvalue(factor: Tensor) -> float:
+    """Estimate it from a Cholesky factor, by inverse iteration: the pivots can miss it."""
+    probe = torch.arange(1, len(factor) + 1, dtype=factor.dtype, device=factor.device).square().cos()
     for _ in range(3):
         probe = solve(factor, probe / probe.norm())
-    return factor if not failed and probe.norm() * gram.diagonal().max() < 1e5 else None
+    return float(1 / probe.norm())
 
 
-def factorise(rows: Tensor, weights: Tensor) -> Tensor:
-    """Return the Cholesky factor of rows·diag(weights)·rowsᵀ, with the least ridge that rounding needs."""
+def factorise(rows: Tensor, weights: Tensor, extra: Tensor | float = 0.0) -> Tensor:
+    """Return the Cholesky factor of rows·diag(weights)·rowsᵀ + diag(extra), with the least ridge needed."""
     gram = _lower_gram(rows * weights.sqrt())
-    diagonal = gram.diagonal().clone()
+    diagonal = gram.diagonal() + extra
     for ridge in (1e-15, 1e-13, 1e-10, 1e-7, 1e-4):
         gram.diagonal().copy_(diagonal * (1 + ridge))
         factor, failed = torch.linalg.cholesky_ex(gram)

@@ -18,7 +18,7 @@ _LAST_PRODUCT = 1e-12  # which is about the gap
 def least_sum(equations: Equations, factors: Tensor) -> Iterator[Candidate]:
     """Yield ever better solutions for the least Σ factors·|w|."""
     rows, size = equations.rows / factors, (equations.shortest * factors).abs().mean()
-    for dual, weights, multipliers in _path(rows, equations.labels / size, None):
+    for dual, weights, multipliers in path(rows, equations.labels / size, None):
         # A weight that is smaller than its dual's distance from ±1 is on its way to zero.
         weights = torch.where(weights.abs() > 1 - dual.abs(), weights, 0)
         multipliers = multipliers / (multipliers @ rows).abs().max()
@@ -35,7 +35,7 @@ def least_maximum(equations: Equations) -> Iterator[Candidate]:
     others, shares = torch.arange(len(rows), device=rows.device) != pivot, labels / labels[pivot]
     gain = rows[pivot] * labels[pivot].sign() / rows[pivot].abs().mean()
     eliminated = rows[others] - shares[others, None] * rows[pivot]
-    for cube, dual, inner in _path(eliminated, 0 * labels[others], gain):
+    for cube, dual, inner in path(eliminated, 0 * labels[others], gain):
         cube = torch.where(dual.abs() > 1 - cube.abs(), cube.sign(), cube)
         multipliers = torch.zeros_like(labels).masked_scatter(others, inner)
         multipliers[pivot] = labels[pivot].sign() / rows[pivot].abs().mean() - multipliers @ shares
@@ -44,13 +44,21 @@ def least_maximum(equations: Equations) -> Iterator[Candidate]:
         yield Candidate(weights, multipliers, abs(float(1 - multipliers @ labels / weights.abs().max())))
 
 
-def _path(rows: Tensor, labels: Tensor, gain: Tensor | None) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def path(
+    rows: Tensor,
+    labels: Tensor,
+    gain: Tensor | None,
+    start: Tensor | float = 0.0,
+    last: float = _LAST_PRODUCT,
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Yield the numbers x in [−1, 1], their multipliers s, and the equations' multipliers λ.
 
-    Without a gain, rows·s = labels and x = λ·rows. With one, rows·x = labels and s = gain + λ·rows.
+    Without a gain, rows·s = labels and x = λ·rows. With one, rows·x = labels and s = gain + λ·rows,
+    and x may have a `start` other than zero. It ends once x's room times s is below `last` on average.
     """
     sides = rows.new_tensor([[1.0], [-1.0]])
-    room, push = rows.new_ones(2, 2, rows.shape[1])  # 1 ∓ x, and s as the difference of two positive parts
+    room = 1 - sides * start * rows.new_ones(rows.shape[1])  # 1 ∓ x
+    push = 1 / room  # s as the difference of two positive parts
     multipliers = torch.zeros_like(labels)
     for _ in range(_STEPS):
         x, s = (room[1] - room[0]) / 2, push[0] - push[1]
@@ -70,7 +78,7 @@ def _path(rows: Tensor, labels: Tensor, gain: Tensor | None) -> Iterator[tuple[T
                 x_change = drift + change @ rows / slope
             room_change = -sides * x_change
             push_change = shift - push / room * room_change
-            room_step, push_step = _longest(room, room_change), _longest(push, push_change)
+            room_step, push_step = longest(room, room_change), longest(push, push_change)
             if predicting:
                 reached = (room + room_step.clamp(max=1) * room_change) * (
                     push + push_step.clamp(max=1) * push_change
@@ -80,10 +88,10 @@ def _path(rows: Tensor, labels: Tensor, gain: Tensor | None) -> Iterator[tuple[T
         room, push = room + room_step * room_change, push + push_step * push_change
         multipliers = multipliers + (room_step if gain is None else push_step) * change
         yield (room[1] - room[0]) / 2, push[0] - push[1], multipliers
-        if (room * push).mean() < _LAST_PRODUCT:
+        if (room * push).mean() < last:
             return
 
 
-def _longest(positive: Tensor, change: Tensor) -> Tensor:
+def longest(positive: Tensor, change: Tensor) -> Tensor:
     """Return the step at which the first entry reaches zero."""
     return 1 / (-change / positive).max().clamp(min=1e-3)

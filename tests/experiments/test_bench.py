@@ -68,7 +68,12 @@ def test_an_unknown_model_is_named(run):
 
 @pytest.mark.parametrize(
     ("suite", "rivals"),
-    [("theory", {"quad + brentq"}), ("interpolate", {"Clarabel", "HiGHS ipm", "HiGHS ds"})],
+    [
+        ("theory", {"quad + brentq"}),
+        ("interpolate", {"Clarabel", "HiGHS ipm", "HiGHS ds"}),
+        ("margin", {"Clarabel", "HiGHS ipm", "HiGHS ds"}),
+        ("kernel", {"KernelRidge"}),
+    ],
 )
 def test_the_solvers_race_rivals_that_give_the_same_answers(suite, rivals, run, capsys):
     output = run("bench", f"suite={suite}", "norms=[1,inf]", "shapes=[[10,30]]", "rounds=1")

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
+
+from smd.experiments.report import Report
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,18 @@ class Verdict:
         }
 
 
+def conclude(report: Report, name: str, verdicts: Sequence[Verdict], **extras: Any) -> None:
+    """Print the table, and write the results."""
+    report.table(name, *table(verdicts))
+    converged = all(verdict.converged == verdict.runs for verdict in verdicts)
+    points = [verdict.record() for verdict in verdicts]
+    report.finish("finished" if converged else "not_converged", points=points, **extras)
+
+
 def table(verdicts: Sequence[Verdict]) -> tuple[list[str], list[list[str]]]:
-    """Return a header and rows, without the labels that all the rows share."""
+    """Return a header and rows, without the labels that all the rows share or any empty column."""
     labels = [{**verdict.labels, "measure": verdict.measure} for verdict in verdicts]
-    always = ("delta", "potential", "measure")
+    always = ("delta", "ratio", "dimension", "pair", "potential", "measure")
     shown = [key for key in _keys(labels) if key in always or len({own.get(key) for own in labels}) > 1]
     notes = _keys([verdict.notes for verdict in verdicts])
     rows = [
@@ -81,7 +92,9 @@ def table(verdicts: Sequence[Verdict]) -> tuple[list[str], list[list[str]]]:
         ]
         for own, verdict in zip(labels, verdicts, strict=True)
     ]
-    return [*shown, "predicted", "mean", "SE", "off by, SE", *notes, "converged"], rows
+    header = [*shown, "predicted", "mean", "SE", "off by, SE", *notes, "converged"]
+    filled = [any(row[place] for row in rows) for place in range(len(header))]
+    return list(compress(header, filled)), [list(compress(row, filled)) for row in rows]
 
 
 def _keys(rows: Sequence[dict[str, Any]]) -> list[str]:

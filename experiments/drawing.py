@@ -1,4 +1,4 @@
-"""How the figures of `smd-linear` look."""
+"""How the figures that set simulations beside theory look."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
-from smd.experiments.linear.verdict import Verdict
+from smd.experiments.verdict import Verdict
 
 _COLOURS = {"optimal": "black", "l1.5": "C0", "l2": "C1", "l3": "C2", "l1": "C3", "linf": "C4"}
 

@@ -1,0 +1,1 @@
+_target_: smd.kernels.InnerProduct  # exp(x·z / d)

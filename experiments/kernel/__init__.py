@@ -1,0 +1,1 @@
+"""`smd-kernel`: kernel interpolation and kernel ridge."""

@@ -1,0 +1,24 @@
+"""Run the experiment that the preset names, and print its table."""
+
+from hydra.utils import instantiate
+from omegaconf import DictConfig
+
+from smd.experiments.command import choose_device, command, require_choice, require_counts, require_number
+from smd.experiments.kernel import descent, ridge
+from smd.experiments.report import Report
+from smd.experiments.verdict import conclude
+from smd.solvers.ridge import MOST_SAMPLES
+
+EXPERIMENTS = {"descent": descent.run, "ridge": ridge.run}
+
+
+@command("kernel")
+def main(config: DictConfig, report: Report) -> None:
+    """Run `smd-kernel`."""
+    require_choice(config, "experiment", list(EXPERIMENTS))
+    require_counts(config, "n", "seeds")
+    require_number(config, "n", 2, MOST_SAMPLES + 1)
+    require_number(config, "seed", 0)
+    kernel, device = instantiate(config.kernel, _convert_="all"), choose_device(config.device)
+    verdicts, extras = EXPERIMENTS[config.experiment](config, report, kernel, device)
+    conclude(report, config.experiment, verdicts, **extras)

@@ -1,0 +1,1 @@
+"""`smd-margin`: maximum-margin classifiers, beside their predicted limits."""

@@ -1,0 +1,94 @@
+"""Kernel ridge regression, and the minimum-norm interpolant that it becomes without a ridge."""
+
+from dataclasses import dataclass
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from smd.kernels import Kernel
+from smd.solvers.equations import as_matrix, as_tensor
+from smd.solvers.shifts import solve_shifted
+
+MOST_SAMPLES = 30_000  # whose Gram matrix takes 7 GB
+_PIECE = 2**22  # kernel values at a time
+
+
+@dataclass(frozen=True, eq=False)
+class KernelFit:
+    """The function Σ coefficientsᵢ·k(xᵢ, ·), in float64 tensors on the data's device.
+
+    Attributes:
+        coefficients: In y's shape, after a first axis for the ridges if there are several.
+        X: The training samples.
+        kernel: The kernel.
+    """
+
+    coefficients: Tensor
+    X: Tensor
+    kernel: Kernel
+    _axis: int
+
+    @torch.no_grad()
+    def predict(self, X: ArrayLike | Tensor) -> Tensor:
+        """Return the function's values, shaped as the coefficients are but for the number of samples."""
+        samples = as_matrix(X).to(self.X)
+        if samples.shape[1] != self.X.shape[1]:
+            raise ValueError(f"X has {samples.shape[1]} columns, but the fit had {self.X.shape[1]}.")
+        columns = self.coefficients.movedim(self._axis, 0)
+        flat = columns.reshape(len(columns), -1)
+        values = [_values(self.kernel, own, self.X) @ flat for own in _pieces(samples, len(self.X))]
+        return torch.cat(values).view(-1, *columns.shape[1:]).movedim(0, self._axis)
+
+
+@torch.no_grad()
+def kernel_ridge(
+    X: ArrayLike | Tensor, y: ArrayLike | Tensor, kernel: Kernel, ridge: ArrayLike | Tensor = 0.0
+) -> KernelFit:
+    """Return the f with the least Σ (f(xᵢ) − yᵢ)² + ridge·‖f‖², in the kernel's norm.
+
+    At ridge 0 it is the interpolant of least norm or, if none exists, the least-squares fit of least norm.
+
+    Args:
+        X: The n × d samples, as a tensor on any device or as an array. They may repeat.
+        y: The n labels, or an n × k matrix of them.
+        kernel: One of `smd.kernels`, or a function like them.
+        ridge: One value, or a path of them, which takes one factorisation in all.
+
+    Example:
+        >>> from smd.kernels import InnerProduct
+        >>> fit = kernel_ridge([[1.0], [1.0]], [1.0, 3.0], InnerProduct(lambda t: t), ridge=[0, 2])
+        >>> fit.predict([[1.0]])
+        tensor([[2.0000],
+                [1.0000]], dtype=torch.float64)
+    """
+    if isinstance(kernel, type) or not callable(kernel):
+        raise TypeError(f"kernel must be such as InnerProduct() or NTK(), got {kernel!r}.")
+    samples, labels, ridges = as_matrix(X), as_tensor("y", y), as_tensor("ridge", ridge)
+    if (n := len(samples)) > MOST_SAMPLES:
+        raise ValueError(f"kernel_ridge takes at most {MOST_SAMPLES:,} samples, got {n:,}.")
+    if labels.ndim not in (1, 2) or len(labels) != n or not labels.numel():
+        raise ValueError(f"y must have a row for each of X's {n} rows, got shape {tuple(labels.shape)}.")
+    if ridges.ndim > 1 or not ridges.numel() or (ridges < 0).any():
+        raise ValueError(f"ridge must be a number or a flat list of them, none negative, got {ridge!r}.")
+    device = labels.device if samples.is_cpu else samples.device
+    samples, labels, ridges = (own.to(device, torch.float64, copy=True) for own in (samples, labels, ridges))
+
+    gram = samples.new_empty(n, n)
+    for own, rows in zip(_pieces(samples, n), _pieces(gram, n), strict=True):
+        rows.copy_(_values(kernel, own, samples))
+    coefficients = solve_shifted(gram, labels.reshape(n, -1), ridges.flatten())
+    return KernelFit(coefficients.reshape(*ridges.shape, *labels.shape), samples, kernel, ridges.ndim)
+
+
+def _pieces(rows: Tensor, columns: int) -> tuple[Tensor, ...]:
+    return tuple(rows.split(max(1, _PIECE // columns)))
+
+
+def _values(kernel: Kernel, X: Tensor, Z: Tensor) -> Tensor:
+    values = torch.as_tensor(kernel(X, Z)).to(X)
+    if values.shape != (len(X), len(Z)):
+        raise ValueError(f"The kernel gave shape {tuple(values.shape)} for {len(X)} and {len(Z)} samples.")
+    if not values.sum().isfinite():
+        raise ValueError("The kernel's values overflow or are NaN. Scale the features to a size of about 1.")
+    return values

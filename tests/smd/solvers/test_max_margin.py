@@ -1,0 +1,126 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from smd import max_margin
+from smd.experiments.bench.rivals import separators
+from smd.potentials import ElasticNet, Lp
+
+NORMS = [1, 1.05, 1.5, 2, 4, 30, math.inf]
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
+]
+
+
+def case(kind):
+    rng = np.random.default_rng(0)
+    m, n = {"tall": (3000, 8), "one row": (1, 5), "one column": (9, 1), "crowded": (70, 40)}.get(
+        kind, (30, 60)
+    )
+    X = rng.standard_normal((m, n))
+    X = {
+        "signs": np.sign(X),
+        "repeats": X[np.arange(m) % 12],
+        "low rank": X[:, :3] @ rng.standard_normal((min(n, 3), n)),
+        "offset": X + 30,
+        "columns": X * 10 ** rng.uniform(-2, 2, n),
+        "rows": X * 10 ** rng.uniform(-2, 2, (m, 1)),
+    }.get(kind, X)
+    scores = rng.standard_normal(m) if kind in ("wide", "crowded", "offset") else X @ rng.standard_normal(n)
+    return X, np.where(scores > 0, 1.0, -1.0)
+
+
+KINDS = [
+    "wide",
+    "tall",
+    "one row",
+    "one column",
+    "crowded",
+    "signs",
+    "repeats",
+    "low rank",
+    "offset",
+    "columns",
+    "rows",
+]
+
+
+@pytest.mark.parametrize("p", NORMS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_multipliers_prove_the_margin(kind, p):
+    X, y = case(kind)
+    found = max_margin(X, y, Lp(p))
+    weights, shares = found.weights.numpy(), found.multipliers.numpy()
+    assert (np.linalg.norm(weights, p), shares.sum(), shares.min() >= 0) == pytest.approx((1, 1, True))
+    assert found.margin == pytest.approx((y * (X @ weights)).min(), rel=1e-9)
+    bound = np.linalg.norm(shares * y @ X, 1 / (1 - 1 / p) if p > 1 else math.inf)  # by Hölder's inequality
+    assert bound == pytest.approx(found.margin, rel=1e-6)
+    assert found.gap <= 1e-6
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("p", [1, 1.5, 2, 4, math.inf])
+def test_other_solvers_find_the_same_classifier(p, device):
+    X, y = case("wide")
+    found = max_margin(torch.tensor(X, device=device, requires_grad=True), y, Lp(p))
+    assert found.weights.device.type == device
+    for solver in separators(p).values():
+        weights = solver(X, y)
+        assert found.margin == pytest.approx(1 / np.linalg.norm(weights, p), rel=1e-6)
+        assert_close(found.weights.cpu().numpy(), weights * found.margin, rtol=0, atol=1e-3)
+    if p == 1:
+        assert np.array_equal(found.weights.cpu().numpy() != 0, weights != 0)
+
+
+@pytest.mark.parametrize("p", [1, 3, math.inf])
+def test_labels_and_units_may_come_in_any_usual_form(p):
+    X, y = case("wide")
+    expected = max_margin(X, y, Lp(p))
+    for labels in (y > 0, (y > 0).astype(int)[:, None], y.tolist()):
+        assert_close(max_margin(X, labels, Lp(p)).weights, expected.weights, rtol=0, atol=0)
+    for unit in (1e-100, 1e100):
+        assert max_margin(X * unit, y, Lp(p)).margin == pytest.approx(expected.margin * unit, rel=1e-7, abs=0)
+
+
+@pytest.mark.parametrize("p", [1, 2, math.inf])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda X, y: (np.vstack([X, X[:1]]), np.append(y, -y[0])),
+        lambda X, y: (X[:, :5], y),
+        lambda X, y: (X * (np.arange(len(X)) != 3)[:, None], y),
+        lambda X, y: ([[1.0], [2.0]], [0, 1]),
+        lambda X, y: ([[1, 0], [-1, 0], [0, 1]], [1, 1, 1]),
+        lambda X, y: (case("tall")[0], case("tall")[1] * (1 - 2 * (np.arange(3000) == 1234))),
+    ],
+    ids=[
+        "opposite twins",
+        "too few features",
+        "zeros",
+        "needs an intercept",
+        "touching",
+        "one wrong in 3,000",
+    ],
+)
+def test_data_that_cannot_be_separated_are_refused(spoil, p):
+    with pytest.raises(ValueError, match="not separable"):
+        max_margin(*spoil(*case("wide")), Lp(p))
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "potential", "message"),
+    [
+        ([[1.0], [2.0]], [1, 2], Lp(2), "labels -1 and 1, or 0 and 1, got 1, 2"),
+        ([[1.0], [2.0], [3.0]], [-1, 0, 1], Lp(2), "got -1, 0, 1"),
+        ([[1.0], [math.nan]], [1, 0], Lp(2), "X holds NaN"),
+        ([[1.0], [2.0]], [1], Lp(2), "one label for each"),
+        ([[1.0]], [1], ElasticNet(1), "needs Lp"),
+    ],
+)
+def test_a_mistake_is_named(X, y, potential, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        max_margin(X, y, potential)
