@@ -118,8 +118,12 @@ class _System:
     def _reaches(self, ratio: float) -> bool:
         """Move the point to the solution at a ratio, if Powell's method finds it from there."""
         options: Any = {"xtol": 1e-12, "factor": 1.0, "maxfev": 60}
-        step = root(lambda step: self._misses(self.point + step, ratio), np.zeros(2), options=options).x
-        if solved := bool(np.abs(self._misses(self.point + step, ratio)).max() < _SOLVED):
+
+        def misses(step: Array) -> Array:
+            return self._misses(self.point + step, ratio)
+
+        step = root(misses, np.zeros(2), options=options).x
+        if solved := bool(np.abs(misses(step)).max() < _SOLVED):
             self.point = self.point + step
         return solved
 

@@ -1,4 +1,4 @@
-"""The point of the rows' convex hull with the least ℓq norm, for 1 ≤ q < ∞, by a barrier method.
+"""The point of the rows' convex hull with the least ℓq norm, for 1 ≤ q ≤ ∞, by a barrier method.
 
 That norm is the maximum margin, and the norm's gradient there is the classifier. The norm is smoothed
 as far as the barrier is from its end: |z| becomes √(z² + ε²), and a large q is approached from below.
@@ -29,7 +29,7 @@ def nearest_point(rows: Tensor, q: float) -> Iterator[tuple[Tensor, Tensor]]:
             yield z, shares
             return
         gap = min(m * barrier / float(norm(z, q)), 1)
-        power, blur = min(q, 2 + 4 / gap), gap * z.norm() / math.sqrt(n)
+        power, blur = min(q, 2 + 4 / gap), 10 * gap * z.norm() / math.sqrt(n)
         sizes = z.hypot(blur)
         total = norm(sizes, power)
         heights, own_signs = (sizes / total) ** (power - 1), z / sizes
@@ -58,7 +58,7 @@ def nearest_point(rows: Tensor, q: float) -> Iterator[tuple[Tensor, Tensor]]:
         slack = slack + (0.99 * longest(slack, slack_change)).clamp(max=1) * slack_change
         signs = (weights / heights).clamp(-1, 1)
         shares = shares + step * change
-        if not decrement > 0.3 * m * barrier:
+        if not decrement > 3 * m * barrier:
             if gap < _LAST_GAP:
                 return
             barrier /= 5

@@ -17,10 +17,11 @@ from smd.solvers.equations import PROMISED, as_equations
 from smd.solvers.hull import nearest_point, norm
 from smd.solvers.interior import path
 
-_AIM = 1e-9
+_AIM, _ROUGH = 1e-8, 0.3  # gaps
 _PATIENCE = 3  # steps without progress, with a result in hand
 _TOUCHING = 1e-9  # the margin, as a share of the features' sizes, below which there is none
-_LEAST_ROWS = 200
+_LEAST_ROWS = 90
+_SUSPICIOUS = 25  # steps, by which most problems are solved
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,37 +73,42 @@ def max_margin(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Lp) -> C
     if len(empty := (~rows.any(dim=1)).nonzero()):
         raise ValueError(f"The data are not separable: row {int(empty[0])} of X is all zeros.")
 
-    # Few samples lie on the margin. So where there are many, solve for some, and add those that fall short.
-    batch = max(_LEAST_ROWS, 2 * rows.shape[1])
+    # Few samples lie on the margin. So where there are many, solve for some and add those that fall short:
+    # roughly at first, and exactly once none do.
+    batch = max(_LEAST_ROWS, 3 * rows.shape[1])
     chosen = (rows @ rows.mean(dim=0)).argsort()[:batch]
-    while True:
-        weights, shares, bound = _solve(rows[chosen], potential.p)
-        margins = rows @ weights
-        short = (margins < margins[chosen].min() * (1 - _AIM)).nonzero()[:, 0]
-        if not len(short):
-            break
-        chosen = torch.cat([chosen, short[margins[short].argsort()[: batch // 2]]])
+    for aim in (_ROUGH, _AIM) if len(rows) > batch else (_AIM,):
+        while True:
+            weights, shares, bound = _solve(rows[chosen], potential.p, aim)
+            margins = rows @ weights
+            short = margins.index_fill(0, chosen, math.inf).sort()
+            if not short.values[0] < margins[chosen].min() * (1 - _AIM):
+                break
+            chosen = torch.cat([chosen, short.indices[: min(batch // 3, len(rows) - len(chosen))]])
     margin = float(margins.min())
     multipliers = torch.zeros_like(margins).index_copy(0, chosen, shares)
     return Classifier(weights, margin, multipliers, max(bound / margin - 1, 0.0))
 
 
-def _solve(rows: Tensor, p: float) -> tuple[Tensor, Tensor, float]:
+def _solve(rows: Tensor, p: float, aim: float) -> tuple[Tensor, Tensor, float]:
     """Return the best weights and shares, and the bound that the shares give."""
-    _require_separable(rows)
-    size, q = rows.abs().max(), 1 / (1 - 1 / p) if p > 1 else math.inf
+    scaled, q = rows / rows.abs().max(), 1 / (1 - 1 / p) if p > 1 else math.inf
     lower, upper, least, idle = -math.inf, math.inf, math.inf, 0
-    for weights, multipliers in _least_sum(rows / size) if p == 1 else nearest_point(rows / size, q):
+    for count, (weights, multipliers) in enumerate(_candidates(scaled, p, q)):
         unit, shares = weights / norm(weights, p), multipliers.clamp(min=0) / multipliers.clamp(min=0).sum()
         if (margin := float((rows @ unit).min())) > lower:
             lower, best_weights = margin, unit
         if (bound := float(norm(shares @ rows, q))) < upper:
             upper, best_shares = bound, shares
-        gap = upper / lower - 1 if lower > 0 else math.inf
+        gap = abs(upper / lower - 1) if lower > 0 else math.inf
         least, idle = (gap, 0) if gap < least / 2 else (least, idle + 1)
-        if gap < _AIM or (gap < PROMISED and idle > _PATIENCE):
+        if gap < aim or (gap < PROMISED and idle > _PATIENCE):
             break
-    if not (lower > 0 and upper / lower - 1 <= PROMISED):
+        if count == _SUSPICIOUS and gap > 1:
+            _require_separable(rows)
+    if gap > max(aim, PROMISED) or upper < _TOUCHING * rows.abs().max():
+        _require_separable(rows)
+    if gap > max(aim, PROMISED):
         raise RuntimeError(
             f"max_margin has not converged at p={p:g}: the margin lies between {lower:.7g} and {upper:.7g}. "
             "Try features of more equal sizes."
@@ -125,20 +131,34 @@ def _require_separable(rows: Tensor) -> None:
     )
 
 
-def _least_sum(rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield ever better weights and multipliers for ℓ1, as a linear program whose unknowns lie in boxes.
+def _candidates(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield ever better weights and multipliers. The barrier method takes over if a linear program stalls."""
+    if p in (1, math.inf):
+        yield from _linear_program(rows, p, q)
+    yield from nearest_point(rows, q)
 
-    They are the weights' positive and negative parts, which sum to 1, the margin, and each row's slack.
-    """
-    (m, n), reach = rows.shape, rows.abs().amax(dim=1)
-    top = 2 * reach.min().minimum(rows.mean(dim=0).abs().max())
-    slack, budget = reach + top, torch.cat([rows.new_ones(1, 2 * n), rows.new_zeros(1, m + 1)], dim=1) / 2
-    equations = torch.cat([torch.cat([rows / 2, -rows / 2, -top.expand(m, 1), -slack.diag()], dim=1), budget])
+
+def _linear_program(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Tensor]]:
+    """Solve ℓ1 or ℓ∞ for the weights, the margin and each row's slack, all of which lie in boxes."""
+    (m, n), reach = rows.shape, rows.norm(q, dim=1)
+    half = reach.min().minimum(rows.mean(dim=0).norm(q))  # of the margin's box, which starts at 0
+    labels = reach + half
+    own = [rows / 2, -rows / 2] if p == 1 else [rows]
+    equations, count = torch.cat([*own, -half.expand(m, 1), -reach.diag()], dim=1), n * len(own)
     gain, start = rows.new_zeros(2, equations.shape[1])
-    gain[2 * n], start[: 2 * n], start[-m:] = len(gain), 1 / (n + 1) - 1, n**-0.5 / 2 - 1
-    labels = torch.cat([slack, rows.new_tensor([1.0 - n])])
-    for x, push, multipliers in path(equations, labels, gain, start, last=0):
-        # A part that is small beside its multiplier is on its way to zero.
-        parts, pull = 1 + x[: 2 * n], -push[: 2 * n] / push[: 2 * n].abs().max()
-        parts = torch.where(parts > pull / n, parts, 0)
-        yield parts[:n] - parts[n:], multipliers[:m]
+    gain[count], start[-m:] = len(gain), n**-0.5 / 2 - 1
+    if p == 1:  # the weights have positive and negative parts, (1 + x) / 2, which sum to 1
+        start[:count] = 1 / (n + 1) - 1
+        equations = torch.cat([equations, (torch.arange(len(gain), device=rows.device) < count)[None] / 2])
+        labels = torch.cat([labels, rows.new_tensor([1.0 - n])])
+    for step, (x, push, multipliers) in enumerate(path(equations, labels, gain, start, last=0)):
+        weights = x[:count]
+        if p == 1:  # a part that is small beside its multiplier is on its way to zero
+            parts = torch.where(1 + weights > -push[:count] / (n * push[:count].abs().max()), 1 + weights, 0)
+            weights = parts[:n] - parts[n:]
+        yield weights, multipliers[:m]
+        # Rounding can stall the weights while the vertex is already plain. Then solve for that.
+        if p == 1 and step >= _SUSPICIOUS and weights.isfinite().all():
+            used, tight = weights != 0, multipliers[:m] > 1e-9 * multipliers[:m].max()
+            vertex = torch.linalg.pinv(rows[tight][:, used]).sum(dim=1)
+            yield weights.masked_scatter(used, vertex), multipliers[:m]

@@ -62,6 +62,15 @@ def test_the_multipliers_prove_the_margin(kind, p):
     assert found.gap <= 1e-6
 
 
+def test_features_far_from_zero_reach_the_l1_vertex():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X, y = 300 + rng.standard_normal((40, 50)), rng.choice([-1.0, 1.0], 40)
+        found = max_margin(X, y, Lp(1))
+        assert np.abs(found.multipliers.numpy() * y @ X).max() == pytest.approx(found.margin, rel=1e-6)
+        assert found.weights.count_nonzero() <= 40
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("p", [1, 1.5, 2, 4, math.inf])
 def test_other_solvers_find_the_same_classifier(p, device):
