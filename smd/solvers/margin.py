@@ -145,20 +145,23 @@ def _linear_program(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, 
     labels = reach + half
     own = [rows / 2, -rows / 2] if p == 1 else [rows]
     equations, count = torch.cat([*own, -half.expand(m, 1), -reach.diag()], dim=1), n * len(own)
+    # Features far from zero put one large term in every equation, which would drown the rest in rounding.
+    signs = (rows @ rows[0]).sign()
+    common = signs @ rows / m
+    removed = signs * (1 - ((rows - signs[:, None] * common).norm() / (m * common.norm())).clamp(1e-6, 1)) / m
+    equations, labels = (
+        equations - torch.outer(signs, removed @ equations),
+        labels - signs * (removed @ labels),
+    )
     gain, start = rows.new_zeros(2, equations.shape[1])
     gain[count], start[-m:] = len(gain), n**-0.5 / 2 - 1
     if p == 1:  # the weights have positive and negative parts, (1 + x) / 2, which sum to 1
         start[:count] = 1 / (n + 1) - 1
         equations = torch.cat([equations, (torch.arange(len(gain), device=rows.device) < count)[None] / 2])
         labels = torch.cat([labels, rows.new_tensor([1.0 - n])])
-    for step, (x, push, multipliers) in enumerate(path(equations, labels, gain, start, last=0)):
+    for x, push, multipliers in path(equations, labels, gain, start, last=0):
         weights = x[:count]
         if p == 1:  # a part that is small beside its multiplier is on its way to zero
             parts = torch.where(1 + weights > -push[:count] / (n * push[:count].abs().max()), 1 + weights, 0)
             weights = parts[:n] - parts[n:]
-        yield weights, multipliers[:m]
-        # Rounding can stall the weights while the vertex is already plain. Then solve for that.
-        if p == 1 and step >= _SUSPICIOUS and weights.isfinite().all():
-            used, tight = weights != 0, multipliers[:m] > 1e-9 * multipliers[:m].max()
-            vertex = torch.linalg.pinv(rows[tight][:, used]).sum(dim=1)
-            yield weights.masked_scatter(used, vertex), multipliers[:m]
+        yield weights, multipliers[:m] - removed * (signs @ multipliers[:m])
