@@ -41,12 +41,13 @@ def mirror_descent(rows: Tensor, potential: Lp, loss: str) -> Iterator[tuple[Arr
     weights = rows.new_zeros(rows.shape[1]).requires_grad_()
     optimizer, p = SMD([weights], potential=potential, scale=None, fused=False), potential.p
     curvature = float(torch.linalg.matrix_norm(rows, 2)) ** 2 / len(rows)
+    caution = p - 1 if p < 2 else 1 / (6 * p - 11)  # the inverse map is steep: at large weights, or at zero
     first_size = float(rows.mean(dim=0).square().mean().sqrt()) / curvature
     while True:
         margins = rows @ weights
         yield weights.detach().numpy(), margins.detach().numpy()
         size = first_size + float(weights.detach().square().mean().sqrt())
-        optimizer.param_groups[0]["lr"] = min(p - 1, 1 / (p - 1)) * size ** (p - 2) / curvature
+        optimizer.param_groups[0]["lr"] = caution * size ** (p - 2) / curvature
         optimizer.zero_grad()
         LOG_LOSSES[loss](margins).logsumexp(dim=0).backward()
         optimizer.step()

@@ -9,7 +9,7 @@ from smd.experiments.margin.learners import LOG_LOSSES, adaboost, mirror_descent
 from smd.potentials import Lp
 from smd.theory import Classification
 
-SMALL = ["samples=40", "seeds=6", "rounds=20000", "steps=500"]
+SMALL = ["samples=40", "seeds=6", "rounds=20000", "steps=2000"]
 
 
 def test_on_signs_adaboost_is_freund_and_schapires():
