@@ -18,7 +18,7 @@ _LAST_PRODUCT = 1e-12  # which is about the gap
 def least_sum(equations: Equations, factors: Tensor) -> Iterator[Candidate]:
     """Yield ever better solutions for the least Σ factors·|w|."""
     rows, size = equations.rows / factors, (equations.shortest * factors).abs().mean()
-    for dual, weights, multipliers in path(rows, equations.labels / size, None):
+    for dual, weights, multipliers in _path(rows, equations.labels / size, None):
         # A weight that is smaller than its dual's distance from ±1 is on its way to zero.
         weights = torch.where(weights.abs() > 1 - dual.abs(), weights, 0)
         multipliers = multipliers / (multipliers @ rows).abs().max()
@@ -35,7 +35,7 @@ def least_maximum(equations: Equations) -> Iterator[Candidate]:
     others, shares = torch.arange(len(rows), device=rows.device) != pivot, labels / labels[pivot]
     gain = rows[pivot] * labels[pivot].sign() / rows[pivot].abs().mean()
     eliminated = rows[others] - shares[others, None] * rows[pivot]
-    for cube, dual, inner in path(eliminated, 0 * labels[others], gain):
+    for cube, dual, inner in _path(eliminated, 0 * labels[others], gain):
         cube = torch.where(dual.abs() > 1 - cube.abs(), cube.sign(), cube)
         multipliers = torch.zeros_like(labels).masked_scatter(others, inner)
         multipliers[pivot] = labels[pivot].sign() / rows[pivot].abs().mean() - multipliers @ shares
@@ -44,7 +44,39 @@ def least_maximum(equations: Equations) -> Iterator[Candidate]:
         yield Candidate(weights, multipliers, abs(float(1 - multipliers @ labels / weights.abs().max())))
 
 
-def path(
+def widest_margin(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield ever better weights and multipliers for the largest min(rows·w) in the unit ball of ℓ1 or ℓ∞.
+
+    The unknowns are the weights, the margin and each row's slack, all of which lie in boxes.
+    """
+    (m, n), reach = rows.shape, rows.norm(q, dim=1)
+    half = reach.min().minimum(rows.mean(dim=0).norm(q))  # of the margin's box, which starts at 0
+    labels = reach + half
+    own = [rows / 2, -rows / 2] if p == 1 else [rows]
+    equations, count = torch.cat([*own, -half.expand(m, 1), -reach.diag()], dim=1), n * len(own)
+    # Features far from zero put one large term in every equation, which would drown the rest in rounding.
+    signs = (rows @ rows[0]).sign()
+    common = signs @ rows / m
+    removed = signs * (1 - ((rows - signs[:, None] * common).norm() / (m * common.norm())).clamp(1e-6, 1)) / m
+    equations, labels = (
+        equations - torch.outer(signs, removed @ equations),
+        labels - signs * (removed @ labels),
+    )
+    gain, start = rows.new_zeros(2, equations.shape[1])
+    gain[count], start[-m:] = len(gain), n**-0.5 / 2 - 1
+    if p == 1:  # the weights have positive and negative parts, (1 + x) / 2, which sum to 1
+        start[:count] = 1 / (n + 1) - 1
+        equations = torch.cat([equations, (torch.arange(len(gain), device=rows.device) < count)[None] / 2])
+        labels = torch.cat([labels, rows.new_tensor([1.0 - n])])
+    for x, push, multipliers in _path(equations, labels, gain, start, last=0):
+        weights = x[:count]
+        if p == 1:  # a part that is small beside its multiplier is on its way to zero
+            parts = torch.where(1 + weights > -push[:count] / (n * push[:count].abs().max()), 1 + weights, 0)
+            weights = parts[:n] - parts[n:]
+        yield weights, multipliers[:m] - removed * (signs @ multipliers[:m])
+
+
+def _path(
     rows: Tensor,
     labels: Tensor,
     gain: Tensor | None,

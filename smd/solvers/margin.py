@@ -15,7 +15,7 @@ from torch import Tensor
 from smd.potentials import Lp
 from smd.solvers.equations import PROMISED, as_equations
 from smd.solvers.hull import nearest_point, norm
-from smd.solvers.interior import path
+from smd.solvers.interior import widest_margin
 
 _AIM, _ROUGH = 1e-8, 0.3  # gaps
 _PATIENCE = 3  # steps without progress, with a result in hand
@@ -134,34 +134,5 @@ def _require_separable(rows: Tensor) -> None:
 def _candidates(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield ever better weights and multipliers. The barrier method takes over if a linear program stalls."""
     if p in (1, math.inf):
-        yield from _linear_program(rows, p, q)
+        yield from widest_margin(rows, p, q)
     yield from nearest_point(rows, q)
-
-
-def _linear_program(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Tensor]]:
-    """Solve ℓ1 or ℓ∞ for the weights, the margin and each row's slack, all of which lie in boxes."""
-    (m, n), reach = rows.shape, rows.norm(q, dim=1)
-    half = reach.min().minimum(rows.mean(dim=0).norm(q))  # of the margin's box, which starts at 0
-    labels = reach + half
-    own = [rows / 2, -rows / 2] if p == 1 else [rows]
-    equations, count = torch.cat([*own, -half.expand(m, 1), -reach.diag()], dim=1), n * len(own)
-    # Features far from zero put one large term in every equation, which would drown the rest in rounding.
-    signs = (rows @ rows[0]).sign()
-    common = signs @ rows / m
-    removed = signs * (1 - ((rows - signs[:, None] * common).norm() / (m * common.norm())).clamp(1e-6, 1)) / m
-    equations, labels = (
-        equations - torch.outer(signs, removed @ equations),
-        labels - signs * (removed @ labels),
-    )
-    gain, start = rows.new_zeros(2, equations.shape[1])
-    gain[count], start[-m:] = len(gain), n**-0.5 / 2 - 1
-    if p == 1:  # the weights have positive and negative parts, (1 + x) / 2, which sum to 1
-        start[:count] = 1 / (n + 1) - 1
-        equations = torch.cat([equations, (torch.arange(len(gain), device=rows.device) < count)[None] / 2])
-        labels = torch.cat([labels, rows.new_tensor([1.0 - n])])
-    for x, push, multipliers in path(equations, labels, gain, start, last=0):
-        weights = x[:count]
-        if p == 1:  # a part that is small beside its multiplier is on its way to zero
-            parts = torch.where(1 + weights > -push[:count] / (n * push[:count].abs().max()), 1 + weights, 0)
-            weights = parts[:n] - parts[n:]
-        yield weights, multipliers[:m] - removed * (signs @ multipliers[:m])
