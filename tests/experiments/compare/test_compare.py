@@ -176,3 +176,11 @@ def test_a_mistake_gets_a_short_message(run, tmp_path, content, option, message)
         (tmp_path / "results.json").write_text(content)
     with pytest.raises(SystemExit, match=f"^smd-compare: .*{message}"):
         run("compare", "runs=.", option)
+
+
+@pytest.mark.parametrize("study", ["small_cnn", "figure1_small_cnn"])
+def test_the_studys_tables_rebuild_from_the_committed_results(run, study):
+    docs = Path(__file__).parents[3] / "docs"
+    output = run("compare", f"runs={docs / 'study' / study}")
+    assert (output.folder / "table.md").read_text("utf-8") in (docs / "study.md").read_text("utf-8")
+    assert len({row["tried"] for row in output.results["rows"]}) == 1
