@@ -27,7 +27,8 @@ def project(tmp_path, archive):
     for name, text in {
         "potential/quartic": "_target_: own_code.Quartic",
         "model/mlp": "_target_: own_code.mlp\nhidden: 8",
-        "mine": "defaults: [train, override data: npz, override model: mlp]\nepochs: 2\nbatch_size: 16",
+        "mine": "defaults: [train, _self_, override data: npz, override model: mlp]\n"
+        "epochs: 2\nbatch_size: 16",
     }.items():
         (tmp_path / "conf" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / f"conf/{name}.yaml").write_text(text)
