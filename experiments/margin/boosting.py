@@ -9,7 +9,7 @@ from tqdm import tqdm
 from smd.experiments.drawing import colour, panels, points
 from smd.experiments.margin.learners import adaboost
 from smd.experiments.margin.limits import RATIO, curve_through
-from smd.experiments.margin.setup import Setup
+from smd.experiments.margin.shared import Setup
 from smd.experiments.verdict import Verdict
 from smd.potentials import Lp
 from smd.theory import Classification, predict_margin

@@ -4,7 +4,7 @@ from omegaconf import DictConfig
 
 from smd.experiments.command import command, require_choice
 from smd.experiments.margin import boosting, convergence, limits
-from smd.experiments.margin.setup import Setup
+from smd.experiments.margin.shared import Setup
 from smd.experiments.report import Report
 from smd.experiments.verdict import conclude
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from smd import max_margin
 from smd.experiments.drawing import colour, label, panels
 from smd.experiments.margin.learners import adaboost, mirror_descent
-from smd.experiments.margin.setup import Setup, classifier
+from smd.experiments.margin.shared import Setup, classifier
 from smd.potentials import Lp
 
 

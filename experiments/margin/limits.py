@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from smd.experiments.drawing import by_potential, colour, label, panels, points
-from smd.experiments.margin.setup import Setup, classifier
+from smd.experiments.margin.shared import Setup, classifier
 from smd.experiments.verdict import Verdict
 from smd.potentials import Lp
 from smd.theory import Classification, predict_margin
