@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -39,6 +40,9 @@ class Report:
 
     def resume_events(self, step: int) -> None:
         """Start the writer, and have TensorBoard drop what an earlier attempt logged from this step on."""
+        # It reads the files in the order of their names, which hold the time only to the second.
+        while any(self.folder.glob(f"events.out.tfevents.{int(time.time()):010}.*")):
+            time.sleep(0.05)
         self._events = SummaryWriter(str(self.folder), purge_step=step)
 
     def figure(self, name: str, figure: Figure) -> None:

@@ -90,6 +90,9 @@ def test_a_run_in_pieces_is_the_whole_run(run, options, tmp_path, method):
         output = run("train", *options, method, "minutes=0", folder=tmp_path / "run")
         assert (len(output.results["history"]), output.results["status"] == "running") == (piece, piece < 4)
     assert_same(output, run("train", *options, method))
+    assert (
+        len({path.name.split(".")[3] for path in output.folder.glob("events.*")}) == 4
+    )  # so they sort by age
 
 
 def test_a_checkpoint_of_format_1_resumes(run, quick, tmp_path):
