@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -82,6 +83,12 @@ def write_whole(path: Path, write: Callable[[BinaryIO], object]) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+def filled_columns(header: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """Return a table without the columns that are empty."""
+    filled = [any(row[place] for row in rows) for place in range(len(header))]
+    return list(compress(header, filled)), [list(compress(row, filled)) for row in rows]
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

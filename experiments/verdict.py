@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from smd.experiments.report import Report
+from smd.experiments.report import Report, filled_columns
 
 
 @dataclass(frozen=True)
@@ -93,8 +92,7 @@ def table(verdicts: Sequence[Verdict]) -> tuple[list[str], list[list[str]]]:
         for own, verdict in zip(labels, verdicts, strict=True)
     ]
     header = [*shown, "predicted", "mean", "SE", "off by, SE", *notes, "converged"]
-    filled = [any(row[place] for row in rows) for place in range(len(header))]
-    return list(compress(header, filled)), [list(compress(row, filled)) for row in rows]
+    return filled_columns(header, rows)
 
 
 def _keys(rows: Sequence[dict[str, Any]]) -> list[str]:

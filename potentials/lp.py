@@ -91,5 +91,11 @@ class Lp(Potential):
                 return u.exp().copysign(v)
 
 
+def require_norm(potential: object) -> None:
+    """Raise unless this is an `Lp`, as a margin needs."""
+    if not isinstance(potential, Lp):
+        raise TypeError(f"A margin is measured in a norm, so it needs Lp(p), got {potential!r}.")
+
+
 def _signed_power(x: Tensor, exponent: float) -> Tensor:
     return x.abs().pow(exponent).copysign(x) if exponent != 1 else x.clone()

@@ -20,6 +20,7 @@ import numpy as np
 from scipy.optimize import root
 
 from smd.potentials import Lp
+from smd.potentials.lp import require_norm
 from smd.theory.channel import Channel, Edges
 from smd.theory.classification import Classification
 from smd.theory.levels import Levels, settle
@@ -68,8 +69,7 @@ def predict_margin(problem: Classification, potential: Lp) -> MarginPrediction:
     """
     if not isinstance(problem, Classification):
         raise TypeError(f"predict_margin needs a Classification, got {type(problem).__name__}.")
-    if not isinstance(potential, Lp):
-        raise TypeError(f"A margin is measured in a norm, so it needs Lp(p), got {potential!r}.")
+    require_norm(potential)
     if problem.ratio <= problem.threshold:
         raise ValueError(
             f"The data are not separable at ratio={problem.ratio:g}. "

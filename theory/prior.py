@@ -66,6 +66,10 @@ class Prior(ABC):
         """Var[B]."""
         return max(self.second_moment - self.mean**2, 0.0)
 
+    def standardised_sample(self, n: int, rng: np.random.Generator) -> Array:
+        """Return n draws, shifted and scaled to come from mean 0 and variance 1."""
+        return np.asarray((self.sample(n, rng) - self.mean) / self.variance**0.5)
+
     def __eq__(self, other: object) -> bool:
         return self is other or (type(self) is type(other) and repr(self) == repr(other))
 

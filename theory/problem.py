@@ -111,7 +111,7 @@ class Problem:
         if features is None:
             entries = rng.standard_normal((m, n))
         else:
-            entries = (features.sample(m * n, rng).reshape(m, n) - features.mean) / features.variance**0.5
+            entries = features.standardised_sample(m * n, rng).reshape(m, n)
         entries *= np.sqrt(variances) * n**-0.5
         rows, weights = torch.from_numpy(entries), torch.from_numpy(beta)
         labels = rows @ weights + self.sigma * torch.from_numpy(rng.standard_normal(m))

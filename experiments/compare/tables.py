@@ -5,8 +5,9 @@ import io
 from collections import Counter
 from typing import Any
 
-from smd.experiments.compare.intervals import Estimate, difference, estimate
+from smd.experiments.compare.intervals import difference, estimate
 from smd.experiments.compare.rows import Row, describe
+from smd.experiments.report import filled_columns
 
 Record = dict[str, Any]
 
@@ -54,9 +55,7 @@ def records(rows: list[Row]) -> list[Record]:
 
 def table(found: list[Record]) -> tuple[list[str], list[list[str]]]:
     """Return the header and the cells, in percent, without the columns that are empty."""
-    columns = {title: [_cell(record, key) for record in found] for key, title in _TITLES.items()}
-    columns = {title: cells for title, cells in columns.items() if any(cells)}
-    return list(columns), [list(cells) for cells in zip(*columns.values(), strict=True)]
+    return filled_columns([*_TITLES.values()], [[_cell(record, key) for key in _TITLES] for record in found])
 
 
 def as_csv(found: list[Record]) -> str:
@@ -77,7 +76,7 @@ def _cell(record: Record, key: str) -> str:
         return str(record[key])
     if record[key] is None:
         return ""
-    mean, margin = Estimate(record[key], record[f"{key}_margin"])
+    mean, margin = record[key], record[f"{key}_margin"]
     return f"{100 * mean:{'+' if key == 'over_sgd' else ''}.2f}" + (
         "" if margin is None else f" ± {100 * margin:.2f}"
     )

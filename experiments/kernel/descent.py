@@ -51,12 +51,8 @@ def _risk(config: DictConfig, kernel: Kernel, device: torch.device, d: int, run:
 
     The target is Σ ρⱼ·k(x, zⱼ) for a few random zⱼ and signs ρⱼ, over their number.
     """
-    rng, prior, n = (
-        np.random.default_rng([int(config.seed), d, run]),
-        instantiate(config.problem.prior),
-        config.n,
-    )
-    entries = (prior.sample((n + _TEST_SAMPLES + _ANCHORS) * d, rng) - prior.mean) / prior.variance**0.5
+    rng, n = np.random.default_rng([int(config.seed), d, run]), config.n
+    entries = instantiate(config.problem.prior).standardised_sample((n + _TEST_SAMPLES + _ANCHORS) * d, rng)
     samples = torch.from_numpy(entries).to(device).view(-1, d)
     samples, anchors = samples.mul_(config.problem.std).split([n + _TEST_SAMPLES, _ANCHORS])
     signs, noise = rng.choice([-1.0, 1.0], (_ANCHORS, 1)), rng.standard_normal((n, _NOISE_DRAWS))

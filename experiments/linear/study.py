@@ -13,7 +13,14 @@ from torch import Tensor
 from tqdm import tqdm
 
 from smd import interpolate
-from smd.experiments.command import as_count, as_list, choose_potential, require_counts, require_number
+from smd.experiments.command import (
+    as_count,
+    as_list,
+    choose_potential,
+    require_choice,
+    require_counts,
+    require_number,
+)
 from smd.experiments.linear.fit import fit
 from smd.experiments.report import Report
 from smd.experiments.verdict import Verdict
@@ -88,8 +95,7 @@ class Study:
         require_number(config, "seed", 0)
         require_number(config, "momentum", 0, 1)
         require_number(config, "tolerance", 0, 1)
-        if config.solver not in ("smd", "interpolate"):
-            raise ValueError(f"solver must be smd or interpolate, got {config.solver!r}.")
+        require_choice(config, "solver", ("smd", "interpolate"))
         self.config, self.report = config, report
         self.extras: dict[str, Any] = {}
         self.settings = list(self._settings())

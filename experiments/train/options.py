@@ -36,18 +36,19 @@ def completed(config: DictConfig) -> DictConfig:
 
 def names(config: DictConfig) -> dict[str, str]:
     """Return what to call the run's potential, model, data and recipe: the presets, with any changes."""
-    found = {key: _name(key) for key in ("potential", "model", "data", "recipe")}
+    given = overrides()
+    found = {key: _name(key, given) for key in ("potential", "model", "data", "recipe")}
     if config.potential is None:
-        found["potential"] = _name("optimizer")
+        found["potential"] = _name("optimizer", given)
     if "path" in config.data:
         found["data"] = Path(str(config.data.path)).name
     return found
 
 
-def _name(group: str) -> str:
+def _name(group: str, given: list[Override]) -> str:
     changes: dict[str, Any] = {
         own.key_or_group.removeprefix(f"{group}."): own.get_value_element_as_str()
-        for own in overrides()
+        for own in given
         if own.key_or_group.startswith(f"{group}.") and not own.is_delete()
     }
     name = changes.pop("_target_", "").rpartition(".")[2] or changes.pop("name", "")

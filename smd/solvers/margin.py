@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from smd.potentials import Lp
+from smd.potentials.lp import require_norm
 from smd.solvers.equations import PROMISED, as_equations
 from smd.solvers.hull import nearest_point, norm
 from smd.solvers.interior import widest_margin
@@ -63,8 +64,7 @@ def max_margin(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Lp) -> C
         >>> round(max_margin([[3.0, 4.0], [-6.0, -8.0]], [1, 0], Lp(2)).margin, 6)
         5.0
     """
-    if not isinstance(potential, Lp):
-        raise TypeError(f"A margin is measured in a norm, so it needs Lp(p), got {potential!r}.")
+    require_norm(potential)
     features, labels, _ = as_equations(X, y)
     if not (set(found := labels.unique().tolist()) <= {-1, 1} or set(found) <= {0, 1}):
         shown = ", ".join(f"{label:g}" for label in found[:5]) + (", …" if found[5:] else "")
