@@ -67,7 +67,7 @@ class Potential(ABC):
         """
         curvature, secant = self._slopes_at_one()
         (one,) = probes(self, [1.0])
-        kinked = self.mirror(one + 1e-12) - self.mirror(one - 1e-12) > 1e-6 * secant
+        kinked = self.mirror(one + 1e-12) - self.mirror(one - 1e-12) > 1e-6 * secant.fmax(curvature)
         smooth = (curvature > 0) & curvature.isfinite() & ~kinked
         return torch.where(smooth, curvature, secant / 4).mean().item()
 

@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 _MANTISSA_BITS = 23
-_CELL_BUDGET = 8192  # on each side of zero; a table that leaves the cache is slower than a bisection
+# Cells on each side of zero, for one curve and for all. Out of the cache, a bisection is faster.
+_CELL_BUDGET, _TOTAL_BUDGET = 2**13, 2**16
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class _Grid:
     @staticmethod
     def fit(knots: Tensor) -> tuple["_Grid", int]:
         """Return the grid that needs the fewest bisections, and then cells, and that number of bisections."""
-        budget = max(_CELL_BUDGET // len(knots), 2 * knots.shape[1])
+        budget = max(min(_CELL_BUDGET, _TOTAL_BUDGET // len(knots)), 2 * knots.shape[1])
         curves = torch.arange(len(knots), device=knots.device)[:, None] << 32
         added = (knots != 0).all(dim=1).int()  # each curve gets a knot at zero
         sizes = knots.abs()[knots != 0].sort().values
@@ -77,9 +78,10 @@ class Polyline:
         """Return the area under the function from 0 to x."""
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
         row = self._locate(wide, curve)
-        knot, height, *_ = self._read("rows", row, wide.dtype)
-        (area,) = self._read("areas", row, wide.dtype)
-        return (area + (wide - knot) * (height + self(wide, curve)) / 2).to(torch.result_type(x, 1.0))
+        knot, height, left, right = self._read("rows", row, wide.dtype)
+        (area,), offset = self._read("areas", row, wide.dtype), wide - knot
+        mean_height = height + offset * torch.where(offset < 0, left, right) / 2
+        return (area + offset * mean_height).to(torch.result_type(x, 1.0))
 
     def _locate(self, x: Tensor, curve: Tensor | None) -> Tensor:
         """Return the row of a knot that has no other knot between itself and x."""

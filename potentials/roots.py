@@ -4,41 +4,61 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.overrides import wrap_torch_function
 
 _ROUNDING = 2 * torch.finfo(torch.float64).eps
 _TINY = torch.finfo(torch.float64).tiny
 
 
+@wrap_torch_function(lambda function, target: (target,))  # so that a kernel can put its own loop here
 def invert(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
     """Return the x at which an increasing elementwise `function` reaches or jumps over `target`.
 
     The result is infinite where the function never gets there. A NaN from the function counts as
     leaving its domain. The search is in float64, and the result has no gradient.
     """
-    goal = target.detach().double()
-    gap = goal - function(torch.zeros_like(goal))
-    goal = goal.expand_as(gap)
-    side = torch.where(gap < 0, -1.0, 1.0).double()
-
-    def short_of_goal(size: Tensor) -> Tensor:
-        return side * function(side * size) < side * goal
-
+    search, dtype = Search(function, target.detach().double()), torch.result_type(target, 1.0)
     # Grow the bracket gently: far out, a formula's intermediate values overflow and it stops increasing.
-    bound = torch.ones_like(gap)
-    while (growing := short_of_goal(bound) & bound.isfinite()).any():
+    bound = torch.ones_like(search.side)
+    while (growing := (search.miss(bound) < 0) & bound.isfinite()).any():
         bound = torch.where(growing, 16 * bound, bound)
-
-    # Positive floats are ordered as their bits are, so this finds a root of any size to the last bit.
-    high = bound.view(torch.int64)
-    low = torch.zeros_like(high)
-    dtype = torch.result_type(target, 1.0)
+    low, high = torch.zeros_like(bound), bound
     for _ in range(63 if dtype == torch.float64 else 38):
-        middle = low + (high - low) // 2
-        short = short_of_goal(middle.view(torch.float64))
-        low, high = torch.where(short, middle, low), torch.where(short, high, middle)
+        low, high = search.halve(low, high)
+    return search.root(low, high).to(dtype)
 
-    size = torch.where(low == 0, low, high).view(torch.float64)
-    return torch.where(goal.isnan(), goal, side * size).to(dtype)
+
+class Search:
+    """Bisection for the size of the x at which an increasing function reaches a goal.
+
+    Attributes:
+        side: The sign of that x.
+    """
+
+    def __init__(self, function: Callable[[Tensor], Tensor], goal: Tensor) -> None:
+        gap = goal - function(torch.zeros_like(goal))
+        self._function, self._goal = function, goal
+        self.side = torch.where(gap < 0, -1.0, torch.ones_like(gap))
+
+    def miss(self, size: Tensor) -> Tensor:
+        """Return how far the function is past the goal."""
+        return self.side * (self._function(self.side * size) - self._goal)
+
+    def halve(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Halve a bracket's count of floats, which are ordered as their bits are. Any size is found so."""
+        start = bits_of(low)
+        middle = (start + ((bits_of(high) - start) >> 1)).view(low.dtype)
+        short = self.miss(middle) < 0
+        return torch.where(short, middle, low), torch.where(short, high, middle)
+
+    def root(self, low: Tensor, size: Tensor) -> Tensor:
+        """Return the x of this size, or zero if the bracket's lower end has not moved."""
+        return torch.where(self._goal.isnan(), self._goal, self.side * torch.where(low == 0, low, size))
+
+
+def bits_of(x: Tensor) -> Tensor:
+    """Return floats' bits as whole numbers."""
+    return x.view(torch.int64 if x.dtype == torch.float64 else torch.int32)
 
 
 def invert_expanding(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ potentials the new weight can be measured from the old one, so that the errors t
 Each function takes the weight, its dual, and the dual's change.
 """
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from smd.potentials import Hypentropy, Lp
 from smd.potentials.coordinates import matched
+from smd.series import grown, reach, root_order, rough_root
 
 if TYPE_CHECKING:
     from smd.rule import Scaling
@@ -24,14 +26,28 @@ def _follow_power(potential: Lp, weight: Tensor, dual: Tensor, change: Tensor, s
     Where 1 + growth would round most of the change away, two terms of the binomial series are as
     accurate as the dtype.
     """
+    power = 1 / (potential.p - 1)
+    if order := root_order(power, weight.dtype):
+        return _follow_root(order, weight, dual, change, scaling)
     growth, moved = change / dual, dual + change
     near = growth.abs() < 0.5
     ratio = torch.where(near, 1 + growth, moved * (1 / scaling.dual))
     by_ratio = torch.where(near, weight, scaling.weight) * potential.inverse(ratio)
-    power = 1 / (potential.p - 1)
     by_series = weight + weight * growth * (power + power * (power - 1) / 2 * growth)
     tiny = growth.abs() < torch.finfo(weight.dtype).eps ** (1 / 3) / max(power, 1)
     return torch.where(moved == dual, weight, torch.where(tiny, by_series, by_ratio))
+
+
+def _follow_root(order: int, weight: Tensor, dual: Tensor, change: Tensor, scaling: "Scaling") -> Tensor:
+    """For a whole p, one polynomial corrects either the old weight or a rough root of the new dual."""
+    moved = dual + change
+    size = (moved * (1 / scaling.dual)).abs()
+    root, rest, whole = rough_root(size, order)
+    near = change.abs() < -reach(order)[0] * dual.abs()
+    start = torch.where(near, weight, (scaling.weight * root).copysign(moved))
+    growth = torch.where(near, change, rest) / torch.where(near, dual, whole)
+    followed = torch.where(size < math.inf, grown(start, growth, order), moved * math.inf)
+    return torch.where(moved == dual, weight, followed)
 
 
 def _follow_sinh(

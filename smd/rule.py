@@ -77,14 +77,14 @@ class Rule:
         weight = weight.to(state_dtype(self.dtype))
         if is_euclidean(self.potential):
             return weight
-        dual = self._psi(scaling).mirror(weight * (1 / scaling.weight))
+        dual = self._psi(scaling).mirror(self._over(weight, scaling.weight))
         return scaling.dual * dual.to(weight.dtype)
 
     def weight_of(self, dual: Tensor, scaling: Scaling) -> Tensor:
         """Return the weight of a dual."""
         if is_euclidean(self.potential):
             return dual.to(self.dtype)
-        weight = self._psi(scaling).inverse(dual * (1 / scaling.dual))
+        weight = self._psi(scaling).inverse(self._over(dual, scaling.dual))
         return (scaling.weight * weight.to(dual.dtype)).to(self.dtype)
 
     def is_current(self, tensors: dict[str, Tensor], scaling: Scaling) -> Tensor:
@@ -126,6 +126,10 @@ class Rule:
         else:
             updated["weight"] = torch.where(moved == dual, weight, self.weight_of(moved, scaling))
         return updated
+
+    def _over(self, x: Tensor, unit: float) -> Tensor:
+        """Divide. A reciprocal is faster, but in a trip to the dual and back its rounding would add up."""
+        return x * (1 / unit) if self.stored or type(self.potential) in FOLLOWERS else x / unit
 
     def _psi(self, scaling: Scaling) -> Potential:
         return Continued(cast(Lp, self.potential), scaling.reach) if self.continued else self.potential

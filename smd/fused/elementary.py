@@ -6,12 +6,13 @@ same arithmetic.
 
 import math
 from functools import cache
-from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from numpy.polynomial import Chebyshev, Polynomial
 from torch import Tensor
+
+from smd.series import grown, polynomial, root_order, rough_root
 
 
 class _Format(NamedTuple):
@@ -42,15 +43,6 @@ def _economise(series: tuple[float, ...], degree: int, low: float, high: float) 
     return [float(coefficient) for coefficient in chebyshev.cutdeg(degree).convert(kind=Polynomial).coef]
 
 
-def _polynomial(x: Tensor, coefficients: list[Any]) -> Tensor:
-    """Evaluate by Estrin's scheme, whose short chains keep a CPU busier than Horner's long one."""
-    while len(coefficients) > 1:
-        pairs = zip_longest(coefficients[::2], coefficients[1::2])
-        coefficients, x = [low if high is None else low + high * x for low, high in pairs], x * x
-    total: Tensor = coefficients[0]
-    return total
-
-
 def _scaled_log2(x: Tensor, factor: float, subnormals: bool = True) -> Tensor:
     """Return factor·log2(x) for positive, finite x = 2^e·m, where m is within a factor √2 of 1."""
     form = _FORMATS[x.dtype]
@@ -65,7 +57,7 @@ def _scaled_log2(x: Tensor, factor: float, subnormals: bool = True) -> Tensor:
     fraction = ((bits & (2**form.mantissa - 1)) + root_half).view(x.dtype) - 1
     coefficients = _economise(_LOG_SERIES, form.log_degree, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
     whole = (bits >> form.mantissa).int().to(x.dtype)
-    return torch.add(factor * whole, fraction * _polynomial(fraction, [factor * c for c in coefficients]))
+    return torch.add(factor * whole, fraction * polynomial(fraction, [factor * c for c in coefficients]))
 
 
 def _exp2_parts(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -76,7 +68,7 @@ def _exp2_parts(x: Tensor) -> tuple[Tensor, Tensor]:
     shifted = x + shifter
     whole = (shifted.view(form.integer) << form.mantissa).view(x.dtype)
     rest = x - (shifted - shifter)
-    return whole, rest * _polynomial(rest, _economise(_EXP_SERIES, form.exp_degree, -0.5, 0.5))
+    return whole, rest * polynomial(rest, _economise(_EXP_SERIES, form.exp_degree, -0.5, 0.5))
 
 
 def _bounded_exp2(x: Tensor) -> Tensor:
@@ -122,7 +114,7 @@ def asinh(x: Tensor) -> Tensor:
     series = _economise(_ASINH_SERIES, _FORMATS[x.dtype].asinh_degree, 0, 0.25)
     total = size + torch.where(square < math.inf, (1 + square).sqrt(), size)
     large = torch.where(total < math.inf, _scaled_log2(total, math.log(2), subnormals=False), total)
-    return torch.where(size < 0.5, x * _polynomial(square, series), copysign(large, x))
+    return torch.where(size < 0.5, x * polynomial(square, series), copysign(large, x))
 
 
 def copysign(size: Tensor, sign: Tensor) -> Tensor:
@@ -141,6 +133,9 @@ def power(x: Tensor | float, exponent: Tensor | float) -> Tensor:
         raise NotImplementedError("it takes a power of a whole number")
     if exponent <= 0:
         return 1 / power(x, -exponent) if exponent else torch.ones_like(x)
+    if order := root_order(exponent, x.dtype):
+        root, rest, whole = rough_root(x, order)
+        return _on_positives(x, grown(root, rest / whole, order), x)
     halves = round(2 * exponent)
     if not math.isclose(halves, 2 * exponent, rel_tol=1e-14):  # 1 / (1.1 − 1) misses 10 by a rounding error
         # A high power of a subnormal is 0 anyway, and a low power of anything stays in range.

@@ -77,6 +77,7 @@ LOWERINGS: dict[str, Callable[..., Tensor]] = {
     "log10": lambda x: elementary.log(x, 10),
     "log1p": elementary.log1p,
     "log2": lambda x: elementary.log(x, 2),
+    "logaddexp": lambda x, y: torch.maximum(x, y) + (-(x - y).abs()).exp().log1p(),
     "logical_and": lambda x, y: _truth(x) & _truth(y),
     "logical_not": _not,
     "logical_or": lambda x, y: _truth(x) | _truth(y),
@@ -97,4 +98,5 @@ LOWERINGS: dict[str, Callable[..., Tensor]] = {
     "softplus": _softplus,
     "softshrink": lambda x, threshold=0.5: x - _clamp(x, -threshold, threshold),
     "tanh": _tanh,
+    "xlogy": lambda x, y: torch.where(x == 0, 0, x * y.log()),
 }

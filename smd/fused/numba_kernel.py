@@ -10,8 +10,8 @@ import torch
 
 from smd.fused import lanes
 from smd.fused.launch import Tables
-from smd.fused.source import dtype_name, indent, literal, load
-from smd.fused.trace import INFIX, SCALING_NAMES, Tracer, Unfusable, Value, needed_for
+from smd.fused.source import dtype_name, indent, literal, load, program
+from smd.fused.trace import INFIX, SCALING_NAMES, Tracer, Unfusable, Value
 from smd.rule import Coefficients, Rule, state_dtype
 
 _BLOCK = 4096
@@ -119,7 +119,7 @@ def _body(tracer: Tracer) -> list[str]:
     rule = tracer.rule
 
     def compute(*results: Value) -> list[str]:
-        return [f"{value.name} = {_expression(tracer, value)}" for value in needed_for(*results)]
+        return program(results, lambda value: _expression(tracer, value))
 
     lines = []
     if rule.stored:

@@ -7,14 +7,14 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
 import torch
 
-from smd.fused.trace import Value
+from smd.fused.trace import Value, needed_for
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -26,6 +26,23 @@ def literal(constant: Value) -> str:
     """Return a constant as text, such as 0.5 or nan, rounded as its dtype rounds it."""
     number = torch.tensor(constant.detail, dtype=constant.dtype, device="cpu").item()
     return repr(number)
+
+
+def program(results: Iterable[Value], expression: Callable[[Value], str]) -> list[str]:
+    """Return the lines that compute these values. Both back ends write loops as Python does."""
+    lines, margin = [], ""
+    for value in needed_for(*results):
+        if value.op == "loop":
+            lines.append(f"{margin}for {value.name} in range({value.detail}):")
+            margin += "    "
+        elif value.op == "end":
+            loop, *updates = value.args
+            lines += [f"{margin}{old.name} = {new.name}" for old, new in zip(loop.args, updates, strict=True)]
+            margin = margin[4:]
+        else:
+            text = value.args[0].name if value.op == "copy" else expression(value)
+            lines.append(f"{margin}{value.name} = {text}")
+    return lines
 
 
 def indent(lines: Iterable[str], depth: int) -> str:

@@ -1,15 +1,17 @@
 """Record elementwise torch code as a straight-line program that a back end can print."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from smd.fused.lowering import LOWERINGS
+from smd.fused.search import Searching
 from smd.rule import Coefficients, Rule, Scaling, state_dtype
 
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -48,6 +50,9 @@ class Value:
     Besides those in INFIX, the operations are abs, sqrt, where, cast, view and these, which use `detail`:
     "tensor" (one element of the input so named), "scalar" (the input so named), "constant",
     "row" (of the table with that number) and "column" (with that number, of a row).
+
+    A loop is the lines from a "loop", which has so many turns, to its "end". That has the loop and each
+    variable's next value as arguments. The variables are the loop's arguments, and each is a "copy".
     """
 
     name: str
@@ -92,7 +97,7 @@ class Tracer:
             scaling: Any = [recorder.input("scalar", name, wide) for name in SCALING_NAMES]
             numbers: Any = [recorder.input("scalar", name, wide) for name in Coefficients._fields]
             try:
-                with recorder:
+                with recorder, Searching(recorder.repeat):
                     results = function(tensors, Scaling(*scaling), Coefficients(*numbers))
             except Exception as error:
                 # If the potential itself is at fault, the reference path raises this again.
@@ -106,9 +111,9 @@ class _Recorder(TorchDispatchMode):
         self._tracer = tracer
         self._values: dict[int, tuple[Tensor, Value]] = {}  # the tensor is held to keep its id
 
-    def input(self, op: str, name: str, dtype: torch.dtype) -> Tensor:
+    def input(self, op: str, name: str | None, dtype: torch.dtype, *args: Value) -> Tensor:
         example = torch.ones(1, dtype=dtype, device="cpu")
-        self._bind(example, op, (), name)
+        self._bind(example, op, args, name)
         return example
 
     def operand(self, item: Any, dtype: torch.dtype) -> Value:
@@ -118,6 +123,19 @@ class _Recorder(TorchDispatchMode):
             return self._value("constant", dtype, (), item.item() if isinstance(item, Tensor) else item)
         value = self._values[id(item)][1]
         return value if value.dtype == dtype else self._value("cast", dtype, (value,))
+
+    def repeat(self, turns: int, step: Callable[..., Any], *start: Tensor) -> tuple[Tensor, ...]:
+        """Record a loop whose variables begin at `start`, and become what `step` makes of them."""
+
+        def copies(values: Iterable[Value], *after: Value) -> tuple[Tensor, ...]:
+            return tuple(self.input("copy", None, value.dtype, value, *after) for value in values)
+
+        def values(tensors: Iterable[Tensor]) -> tuple[Value, ...]:
+            return tuple(self.operand(tensor, tensor.dtype) for tensor in tensors)
+
+        variables = copies(values(start))
+        loop = self._value("loop", torch.int32, values(variables), turns)
+        return copies(loop.args, self._value("end", torch.int32, (loop, *values(step(*variables)))))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         op, kwargs = func.overloadpacket.__name__, kwargs or {}
@@ -134,7 +152,8 @@ class _Recorder(TorchDispatchMode):
             args = tuple(map(self._stand_in, args))
         with self:
             # Some operations are defined by others, and torch's own definition then serves.
-            rewritten = LOWERINGS.get(op, func.decompose)(*args, **kwargs)
+            own = decomposition_table.get(func) if op.endswith(("_backward", "_loss")) else None
+            rewritten = (LOWERINGS.get(op) or own or func.decompose)(*args, **kwargs)
         if rewritten is not NotImplemented:
             return self._copy(rewritten) if op in LOWERINGS else rewritten
         result = func(*args, **kwargs)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from smd.fused.launch import Tables
-from smd.fused.source import dtype_name, indent, literal, load
-from smd.fused.trace import INFIX, SCALING_NAMES, Tracer, Value, needed_for
+from smd.fused.source import dtype_name, indent, literal, load, program
+from smd.fused.trace import INFIX, SCALING_NAMES, Tracer, Value
 from smd.rule import Coefficients, Rule, state_dtype
 
 _BLOCK = 1024
@@ -117,7 +117,7 @@ def _body(tracer: Tracer, results: dict[str, Value], whole: bool) -> list[str]:
     for name, dtype in tracer.dtypes.items():
         base = _pointer(f"{name}_at", dtype)
         lines.append(f"{name} = tl.multiple_of({base}, 16) + i" if whole else f"{name} = {base} + i")
-    lines += [f"{value.name} = {_expression(tracer, value, mask)}" for value in needed_for(*results.values())]
+    lines += program(results.values(), lambda value: _expression(tracer, value, mask))
     return lines + [f"tl.store({name}, {value.name}{mask})" for name, value in results.items()]
 
 

@@ -7,8 +7,8 @@ from torch.testing import assert_close
 from smd import SMD, fused
 from smd.batch import Batch
 from smd.experiments.bench.measure import PeakMemory
-from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
-from tests.cases import CROWDED, OPTIMAL, SKEWED, Exponential, ValueOnly, descend, distance, inside, name_of
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Potential
+from tests.cases import CROWDED, OPTIMAL, SKEWED, Exponential, descend, distance, inside, name_of
 
 POTENTIALS = [*map(Lp, (1.1, 1.23, 2, 3, 4.3, 10)), SKEWED, CROWDED, OPTIMAL, Exponential()]
 POTENTIALS += [ElasticNet(0.3), Hypentropy(0.1), Entropy()]
@@ -113,13 +113,18 @@ class Casting(Exponential):
         return w.bool() * super().mirror(w)
 
 
+class Searched(Potential):
+    def value(self, w):
+        return w**2 + torch.linspace(1, 2, 5) * w**4
+
+
 class Learning(Exponential):
     def __init__(self):
         super().__init__(torch.tensor(2.0, requires_grad=True))
 
 
 @pytest.mark.parametrize(
-    "potential", [ValueOnly(), Branching(), Casting(), Learning()], ids=lambda x: type(x).__name__
+    "potential", [Searched(), Branching(), Casting(), Learning()], ids=lambda x: type(x).__name__
 )
 def test_a_potential_that_cannot_be_traced_takes_the_reference_path(launches, potential):
     params = [torch.randn(5)]

@@ -48,7 +48,14 @@ def test_a_power_is_as_accurate_as_its_condition_allows(dtype, exponent):
     assert (errors <= 3 + 2 * abs(exponent) + 1.5 * np.abs(np.log2(expected[normal]))).all()
 
 
-@pytest.mark.parametrize("exponent", [0.05, 0.5, 3, 3.3])
+@pytest.mark.parametrize("order", range(3, 12))
+def test_a_whole_root_of_a_float32_is_within_a_rounding_at_any_size(dtype, order):
+    x = torch.arange(1, 0x7F800000, 9973, dtype=torch.int32).view(torch.float32).to(dtype)
+    limit = 1 if dtype == torch.float32 else 40  # float64 goes through a logarithm
+    assert roundings(LOWERINGS["pow"](x, 1 / order), wide(x) ** (1 / np.longdouble(order))).max() < limit
+
+
+@pytest.mark.parametrize("exponent", [0.05, 1 / 9, 0.5, 3, 3.3])
 def test_a_power_at_the_edges_is_torchs(dtype, exponent):
     info = torch.finfo(dtype)
     x = torch.tensor(EDGES + [info.max, info.tiny] * (exponent > 1), dtype=dtype)

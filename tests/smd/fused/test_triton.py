@@ -8,7 +8,7 @@ import torch
 from smd import SMD
 from smd.fused import launch, source
 from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
-from tests.cases import BOUND, CROWDED, OPTIMAL, descend
+from tests.cases import BOUND, CROWDED, OPTIMAL, ValueOnly, descend
 
 triton = pytest.importorskip("triton")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -56,6 +56,13 @@ def test_the_kernel_compiles_once_for_sm_90_and_moves_16_bytes_at_a_time(compile
     # Tensors of two widths fill a thread differently: a 16-bit weight and its state, or float64 and an index.
     if dtype == torch.float32 or (dtype == torch.float64 and potential is not BOUND):
         assert "convert_layout" not in whole_blocks  # a detour through shared memory
+
+
+def test_a_search_for_the_inverse_compiles_as_a_loop(compiled):
+    params = [torch.randn(5000)]
+    descend(SMD(params, potential=ValueOnly(), fused=True), params, 1)
+    assert compiled[0].asm["cubin"]
+    assert "scf.for" in compiled[0].asm["ttir"]
 
 
 @needs_gpu
