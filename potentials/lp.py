@@ -2,11 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from smd.potentials.base import Potential
+
+Array = TypeVar("Array", Tensor, np.ndarray)
+_FEW = 1000  # numbers, up to which NumPy's cheaper calls outweigh its slower arithmetic
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,24 +76,31 @@ class Lp(Potential):
             return v / (1 + t)
         if self.p == math.inf:
             return v.clamp(-1, 1)
-        return self._solve_prox(v.double(), t).to(torch.result_type(v, 1.0))
+        wide, step = v.double(), torch.as_tensor(t, dtype=torch.float64, device=v.device)
+        if v.is_cpu and v.ndim > 0 and v.numel() <= _FEW and not (v.requires_grad or step.requires_grad):
+            with np.errstate(all="ignore"):
+                root = torch.from_numpy(_solve_prox(np, wide.numpy(), step.numpy(), self.p - 1))
+        else:
+            root = _solve_prox(torch, wide, step, self.p - 1)
+        return root.to(torch.result_type(v, 1.0))
 
-    def _solve_prox(self, v: Tensor, t: float | Tensor) -> Tensor:
-        """Solve w + t·w^(p−1) = |v| for u = log w.
 
-        The logarithm of the left side is convex in u, so Newton's method descends to the root
-        from any upper bound without overshooting.
-        """
-        power, log_v = self.p - 1, v.abs().log()
-        log_t = torch.as_tensor(t, dtype=v.dtype, device=v.device).log()
-        u = torch.minimum(log_v, (log_v - log_t) / power)
-        while True:
-            log_sum = torch.logaddexp(u, log_t + power * u)
-            slope = power + (1 - power) * (u - log_sum).exp()
-            step = ((log_sum - log_v) / slope).nan_to_num(0).clamp(min=0)
-            u = u - step
-            if not (step > 1e-9 * (1 + u.abs())).any():
-                return u.exp().copysign(v)
+def _solve_prox(library: Any, v: Array, t: Array, power: float) -> Array:
+    """Solve w + t·w^power = |v| for u = log w, in torch or NumPy.
+
+    The logarithm of the left side is convex in u, so Newton's method descends to the root
+    from any upper bound without overshooting.
+    """
+    log_v, log_t, zero = library.log(abs(v)), library.log(t), library.zeros_like(t)
+    u = library.minimum(log_v, (log_v - log_t) / power)
+    while True:
+        log_sum = library.logaddexp(u, log_t + power * u)
+        slope = power + (1 - power) * library.exp(u - log_sum)
+        step = library.fmax((log_sum - log_v) / slope, zero)
+        u = u - step
+        if not (step > 1e-9 * (1 + abs(u))).any():
+            root: Array = library.copysign(library.exp(u), v)
+            return root
 
 
 def require_norm(potential: object) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from smd.solvers.equations import factorise, solve
+from smd.solvers.cholesky import factorise, solve
 from smd.solvers.interior import longest
 
 _STEPS = 1000

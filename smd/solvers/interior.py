@@ -9,7 +9,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from smd.solvers.equations import Candidate, Equations, factorise, solve
+from smd.memory import require_memory
+from smd.solvers.cholesky import factorise, solve
+from smd.solvers.equations import Candidate, Equations
 
 _STEPS = 100
 _LAST_PRODUCT = 1e-12  # which is about the gap
@@ -52,6 +54,8 @@ def widest_margin(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Te
     (m, n), reach = rows.shape, rows.norm(q, dim=1)
     half = reach.min().minimum(rows.mean(dim=0).norm(q))  # of the margin's box, which starts at 0
     labels = reach + half
+    columns = m + (2 * n if p == 1 else n)
+    require_memory(f"The linear program for {m:,} samples", 8 * m * (3 * columns + m), rows.device)
     own = [rows / 2, -rows / 2] if p == 1 else [rows]
     equations, count = torch.cat([*own, -half.expand(m, 1), -reach.diag()], dim=1), n * len(own)
     # Features far from zero put one large term in every equation, which would drown the rest in rounding.

@@ -12,7 +12,8 @@ from smd.potentials import Lp, Potential, Weighted
 from smd.potentials.base import require_potential
 from smd.potentials.check import require_convex
 from smd.potentials.coordinates import at_one, matched
-from smd.solvers.equations import PROMISED, Candidate, Equations, as_equations
+from smd.solvers.equations import PROMISED, Candidate, Equations
+from smd.solvers.inputs import as_equations
 from smd.solvers.interior import least_maximum, least_sum
 from smd.solvers.newton import least_potential
 
@@ -39,7 +40,6 @@ class Interpolator:
     gap: float
 
 
-@torch.no_grad()
 def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potential) -> Interpolator:
     """Return the weights with the least total potential among those that fit the data exactly.
 
@@ -68,9 +68,19 @@ def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potenti
         raise ValueError(
             f"{potential} varies over coordinates of shape {tuple(shape)}, but X has {n} columns."
         )
-    require_convex(potential)
-    equations = Equations(features, labels, rounding)
+    if type(potential) is not Lp:  # the check takes a tenth of a small problem's time
+        require_convex(potential)
+    with torch.inference_mode():  # each call of torch costs a tenth less
+        weights, multipliers, residual, gap = _best(
+            features, labels, Equations(features, labels, rounding), potential
+        )
+    return Interpolator(weights.clone(), multipliers @ features, multipliers.clone(), residual, gap)
 
+
+def _best(
+    features: Tensor, labels: Tensor, equations: Equations, potential: Potential
+) -> tuple[Tensor, Tensor, float, float]:
+    """Return the weights, multipliers, residual and gap of the best candidate."""
     best, least, idle = None, math.inf, 0
     for weights, multipliers, gap in _candidates(equations, potential):
         fitted = features @ weights
@@ -90,8 +100,7 @@ def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potenti
             f"interpolate has not converged for {potential}: its residual or gap is {least:.1e}. "
             + (bounded if potential.domain != Potential.domain else "Try features of more equal sizes.")
         )
-    weights, multipliers, residual, gap = best
-    return Interpolator(weights, multipliers @ features, multipliers, residual, gap)
+    return best
 
 
 def _candidates(equations: Equations, potential: Potential) -> Iterator[Candidate]:

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from smd.potentials import Lp
 from smd.potentials.lp import require_norm
-from smd.solvers.equations import PROMISED, as_equations
+from smd.solvers.equations import PROMISED
 from smd.solvers.hull import nearest_point, norm
+from smd.solvers.inputs import as_equations
 from smd.solvers.interior import widest_margin
 
 _AIM, _ROUGH = 1e-8, 0.3  # gaps
@@ -74,12 +75,12 @@ def max_margin(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Lp) -> C
         raise ValueError(f"The data are not separable: row {int(empty[0])} of X is all zeros.")
 
     # Few samples lie on the margin. So where there are many, solve for some and add those that fall short:
-    # roughly at first, and exactly once none do.
+    # at first roughly and in ℓ2, which is quickest and finds nearly the same ones.
     batch = max(_LEAST_ROWS, 3 * rows.shape[1])
     chosen = (rows @ rows.mean(dim=0)).argsort()[:batch]
-    for aim in (_ROUGH, _AIM) if len(rows) > batch else (_AIM,):
+    for p, aim in [(2.0, _ROUGH)] * (len(rows) > batch) + [(potential.p, _AIM)]:
         while True:
-            weights, shares, bound = _solve(rows[chosen], potential.p, aim)
+            weights, shares, bound = _solve(rows[chosen], p, aim)
             margins = rows @ weights
             short = margins.index_fill(0, chosen, math.inf).sort()
             if not short.values[0] < margins[chosen].min() * (1 - _AIM):

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from smd.potentials import Potential
-from smd.solvers.equations import Candidate, Equations, factorise, solve
+from smd.solvers.cholesky import factorise, solve
+from smd.solvers.equations import Candidate, Equations
 
 _STEPS = 1000
 _ENDLESS = 1e30

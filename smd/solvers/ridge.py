@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from smd.kernels import Kernel
-from smd.solvers.equations import as_matrix, as_tensor
+from smd.memory import require_memory
+from smd.solvers.inputs import as_matrix, as_tensor
 from smd.solvers.shifts import solve_shifted
 
 MOST_SAMPLES = 30_000  # whose Gram matrix takes 7 GB
@@ -72,6 +73,7 @@ def kernel_ridge(
     if ridges.ndim > 1 or not ridges.numel() or (ridges < 0).any():
         raise ValueError(f"ridge must be a number or a flat list of them, none negative, got {ridge!r}.")
     device = labels.device if samples.is_cpu else samples.device
+    require_memory(f"Kernel ridge on {n:,} samples", 8 * (2 * n * n + samples.numel()), device)
     samples, labels, ridges = (own.to(device, torch.float64, copy=True) for own in (samples, labels, ridges))
 
     gram = samples.new_empty(n, n)

@@ -4,9 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smd.solvers.equations import least_eigenvalue
+from smd.memory import require_memory
+from smd.solvers.cholesky import least_eigenvalue, solve
 
 _CLEAR = 1e3  # times the rounding: a shift that makes a null space harmless
+_FEW = 450  # samples, for which eigenvectors cost less than SciPy's threads waiting on torch's
 _NEGATIVE = 1e-6  # of the largest eigenvalue: more than a kernel's own rounding explains
 
 
@@ -19,11 +21,12 @@ def solve_shifted(gram: Tensor, labels: Tensor, shifts: Tensor) -> Tensor:
         gram.diagonal().add_(shifts[0])
         factor, failed = torch.linalg.cholesky_ex(gram)
         if not failed and least_eigenvalue(factor) > _safe_from(float(shifts[0]), rounding):
-            return torch.cholesky_solve(labels, factor)[None]
+            return solve(factor, labels)[None]
         del factor
         gram.diagonal().copy_(diagonal)
-    elif gram.is_cpu and n > 2:
+    elif gram.is_cpu and n > _FEW:
         return _by_tridiagonal(gram, labels, shifts, rounding)
+    require_memory(f"Finding the eigenvectors for {n:,} samples", 3 * gram.nbytes, gram.device)
     values, vectors = torch.linalg.eigh(gram)
     return _by_spectrum(values, vectors, labels, shifts, rounding)
 
@@ -70,6 +73,7 @@ def _by_tridiagonal(gram: Tensor, labels: Tensor, shifts: Tensor, rounding: floa
     if least + (lowest := float(shifts.min())) > _safe_from(lowest, max(rounding, -2 * least)):
         inner = np.hstack([lapack.dptsv(diagonal + shift, beside, right)[2] for shift in shifts.tolist()])
     else:
+        require_memory(f"Finding the eigenvectors for {n:,} samples", 2 * gram.nbytes)
         values, vectors = map(torch.from_numpy, eigh_tridiagonal(diagonal, beside))
         solved = _by_spectrum(values, vectors, torch.from_numpy(right), shifts, rounding)
         inner = solved.transpose(0, 1).flatten(1).numpy()

@@ -41,10 +41,7 @@ KERNELS = {
 @pytest.fixture(params=["each", "path", "spectrum"])
 def fitted(request, monkeypatch):
     """Return the coefficients and predictions for some ridges, by each of the three methods."""
-    if request.param == "spectrum":  # a GPU's way
-        monkeypatch.setattr(
-            shifts, "_by_tridiagonal", lambda K, *rest: shifts._by_spectrum(*torch.linalg.eigh(K), *rest)
-        )
+    monkeypatch.setattr(shifts, "_FEW", math.inf if request.param == "spectrum" else 2)
 
     def fitted(X, y, kernel, ridges):
         if request.param != "each":
@@ -94,6 +91,7 @@ def test_a_few_samples(fitted, n):
 def test_a_path_takes_one_factorisation(monkeypatch):
     from scipy.linalg import lapack
 
+    monkeypatch.setattr(shifts, "_FEW", 2)
     calls, reduce = [], lapack.dsytrd
     monkeypatch.setattr(
         lapack, "dsytrd", lambda *args, **options: calls.append(1) or reduce(*args, **options)

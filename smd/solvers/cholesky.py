@@ -1,0 +1,47 @@
+"""The normal equations, which every step of the solvers forms, factorises and solves."""
+
+import torch
+from torch import Tensor
+
+_BLOCK = 128
+
+
+def least_eigenvalue(factor: Tensor) -> float:
+    """Estimate it from a Cholesky factor, by inverse iteration: the pivots can miss it."""
+    probe = torch.arange(1, len(factor) + 1, dtype=factor.dtype, device=factor.device).square().cos()
+    for _ in range(3):
+        probe = solve(factor, probe / probe.norm())
+    return float(1 / probe.norm())
+
+
+def factorise(rows: Tensor, weights: Tensor, extra: Tensor | float = 0.0) -> Tensor:
+    """Return the Cholesky factor of rows·diag(weights)·rowsᵀ + diag(extra), with the least ridge needed."""
+    gram = lower_gram(rows * weights.sqrt())
+    diagonal = gram.diagonal().add_(extra)
+    for ridge in (1e-15, 1e-13, 1e-10, 1e-7, 1e-4):
+        diagonal.mul_(1 + ridge)
+        factor, failed = torch.linalg.cholesky_ex(gram)
+        if not failed:
+            break
+    result: Tensor = factor
+    return result
+
+
+def solve(factor: Tensor, right_side: Tensor) -> Tensor:
+    """Return the solution of the equations that have this Cholesky factor."""
+    columns = right_side if right_side.ndim == 2 else right_side[:, None]
+    half = torch.linalg.solve_triangular(factor, columns, upper=False)  # `cholesky_solve` copies the factor
+    result: Tensor = torch.linalg.solve_triangular(factor.T, half, upper=True).view_as(right_side)
+    return result
+
+
+def lower_gram(rows: Tensor) -> Tensor:
+    """Return rows·rowsᵀ, of which only the lower triangle is sure to be filled. Torch has no such product."""
+    if len(rows) <= _BLOCK or not rows.is_cpu:
+        return rows @ rows.T
+    block = max(_BLOCK, len(rows) // 8)
+    gram = rows.new_zeros(len(rows), len(rows))
+    for start in range(0, len(rows), block):
+        end = start + block
+        gram[start:end, :end] = rows[start:end] @ rows[:end].T
+    return gram
