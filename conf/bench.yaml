@@ -34,3 +34,6 @@ shapes: null  # samples and features, such as [[600, 2000]]; null takes the suit
 hydra:
   job:
     name: smd-bench
+  help:
+    header: Times the step, an epoch, the theory or a solver beside the usual way to do its job.
+    footer: smd-bench models=resnet18 potentials=[3,10] dtypes=float32

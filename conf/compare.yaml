@@ -9,3 +9,6 @@ pick: dense  # the validation accuracy that decides; also such as pruned_0.9 or 
 hydra:
   job:
     name: smd-compare
+  help:
+    header: Picks each potential's settings on validation, and compares the runs of smd-train.
+    footer: smd-compare runs=outputs

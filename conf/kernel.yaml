@@ -27,3 +27,6 @@ ridges: [0, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1, 3, 10, 100]
 hydra:
   job:
     name: smd-kernel
+  help:
+    header: Plots the risk of kernel interpolants against the dimension, or against the ridge.
+    footer: smd-kernel kernel=ntk n=1000

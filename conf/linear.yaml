@@ -25,3 +25,6 @@ max_steps: 50000
 hydra:
   job:
     name: smd-linear
+  help:
+    header: Finds interpolators in linear regression, and sets their risk beside the theory's.
+    footer: smd-linear problem.delta=0.4 potentials=[1.5,2,optimal]

@@ -24,3 +24,6 @@ loss: exponential  # or logistic, for SMD
 hydra:
   job:
     name: smd-margin
+  help:
+    header: Sets maximum-margin classifiers, AdaBoost and SMD beside the theory of their limit.
+    footer: smd-margin norms=[1,2] samples=100

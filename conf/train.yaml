@@ -27,6 +27,9 @@ minutes: null  # stop after about this long; the same command goes on from there
 hydra:
   job:
     name: smd-train
+  help:
+    header: Trains an image classifier with one potential, or a sweep of them with -m.
+    footer: smd-train model=small_cnn data=npz data.path=images.npz potential=l3
   run:
     dir: outputs/${hydra.job.name}/${smd.started:}
   sweep:

@@ -58,11 +58,14 @@ class Report:
         self.events.add_text(name, markdown)
         return markdown
 
+    def text(self, name: str, content: str) -> None:
+        """Write a file in UTF-8, whole or not at all."""
+        write_whole(self.folder / name, lambda file: file.write(content.encode()))
+
     def save(self, status: str, **results: Any) -> None:
-        """Write results.json, whole or not at all. Numbers that are not finite become null."""
+        """Write results.json. Numbers that are not finite become null."""
         content = {"version": VERSION, "status": status, **results, "config": self.config}
-        text = json.dumps(_finite(content), indent=2) + "\n"
-        write_whole(self.folder / "results.json", lambda file: file.write(text.encode()))
+        self.text("results.json", json.dumps(_finite(content), indent=2) + "\n")
 
     def finish(self, status: str, **results: Any) -> None:
         """Save the final results, and say where they are."""

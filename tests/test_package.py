@@ -1,6 +1,8 @@
 """The package as it is installed and imported."""
 
+import ast
 import json
+import re
 import shutil
 import site
 import subprocess
@@ -10,6 +12,10 @@ import venv
 from pathlib import Path
 
 import pytest
+import torch
+
+import smd
+from smd.potentials import Lp
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ["smd", "potentials", "theory", "experiments", "conf"]
@@ -29,8 +35,46 @@ def test_every_folder_of_code_is_listed_as_a_package():
     assert set(listed) == {".".join(parts if parts[0] == "smd" else ("smd", *parts)) for parts in folders}
 
 
+MAY_IMPORT = {
+    "potentials": {"potentials", "numpy", "scipy", "torch"},
+    "theory": {"potentials", "theory", "numpy", "scipy", "torch"},
+    "smd": {"potentials", "smd", "llvmlite", "numba", "numpy", "psutil", "scipy", "torch"},
+    "conf": set(),
+}
+
+
+def imports(file):
+    """Yield the folder or the package behind each import that can run, wherever it stands in the file."""
+    tree = ast.parse(file.read_bytes())
+    guards = [x for x in tree.body if isinstance(x, ast.If) and ast.unparse(x.test) == "TYPE_CHECKING"]
+    skipped = [statement for guard in guards for statement in guard.body]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom) and node not in skipped:
+            assert not getattr(node, "level", 0), f"{file} has a relative import"
+            for alias in node.names:
+                top, second, *_ = f"{getattr(node, 'module', '')}.{alias.name}.".lstrip(".").split(".")
+                yield second if top == "smd" and second in FOLDERS else top
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_imports_run_only_as_the_layout_allows(folder):
+    files = list((ROOT / folder).rglob("*.py"))
+    allowed = MAY_IMPORT[folder] | sys.stdlib_module_names
+    assert files
+    assert [(file.name, name) for file in files for name in imports(file) if name not in allowed] == []
+
+
+def test_every_public_name_is_there_and_saved_potentials_load_after_a_bare_import(tmp_path):
+    torch.save(Lp(3), tmp_path / "saved.pt")
+    program = "import smd, torch; print(torch.load('saved.pt'), smd.theory.Rademacher().mean)"
+    assert call(sys.executable, "-c", program, cwd=tmp_path) == "Lp(3) 0.0\n"
+    typed = re.findall(r" as (\w+)$", (ROOT / "smd/__init__.py").read_text(), re.MULTILINE)
+    assert {name for name in typed if getattr(smd, name)} == {*smd.__all__, "potentials", "theory"}
+    assert set(typed) <= set(dir(smd))
+
+
 def test_the_library_imports_no_heavy_package():
-    loaded = call(sys.executable, "-c", "import sys, smd, smd.potentials, smd.theory; print(*sys.modules)")
+    loaded = call(sys.executable, "-c", "import sys, smd.theory; from smd import *; print(*sys.modules)")
     heavy = {"hydra", "torchvision", "tensorboard", "matplotlib", "numba", "llvmlite", "triton"}
     assert not heavy & set(loaded.split())
 

@@ -98,13 +98,14 @@ class Classification:
         """Draw n variances and true weights and round(n / ratio) samples, without any global random state."""
         if (m := round(n / self.ratio)) < 1:
             raise ValueError(f"n={n} is too small for ratio={self.ratio}: it gives no samples.")
-        rng = np.random.default_rng(seed)
+        rng, rows = np.random.default_rng(seed), np.empty((m, n))  # first, so that too many fail at once
         level, beta = self.levels.sample(n, rng)
         variances = self.levels.variances[level]
         if not beta.any():
             raise ValueError(f"n={n} is too small for this prior: every true weight came out as zero.")
         beta *= self.strength / math.sqrt(variances @ beta**2)
-        rows = rng.standard_normal((m, n)) * np.sqrt(variances)
+        rng.standard_normal(out=rows)
+        rows *= np.sqrt(variances)
         signs = np.where(rng.random(m) < chances(self.link, np.einsum("ij,j", rows, beta)), 1.0, -1.0)
         X, y, true, own = map(torch.from_numpy, (rows, signs, beta, variances))
         return LabelledData(X, y, true, own, self.labels)

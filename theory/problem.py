@@ -105,11 +105,11 @@ class Problem:
             raise ValueError(
                 f"features must be a prior with some spread, such as Laplace(), got {features!r}."
             )
-        rng = np.random.default_rng(seed)
+        rng, entries = np.random.default_rng(seed), np.empty((m, n))  # first, so that too many fail at once
         level, beta = self.levels.sample(n, rng)
         variances = self.levels.variances[level]
         if features is None:
-            entries = rng.standard_normal((m, n))
+            rng.standard_normal(out=entries)
         else:
             entries = features.standardised_sample(m * n, rng).reshape(m, n)
         entries *= np.sqrt(variances) * n**-0.5

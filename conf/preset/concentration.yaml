@@ -1,4 +1,5 @@
 # @package _global_
+# For smd-linear
 experiment: concentration
 solver: interpolate
 n: [50, 100, 200, 400, 800, 1600]

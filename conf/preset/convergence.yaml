@@ -1,4 +1,5 @@
 # @package _global_
+# For smd-linear
 experiment: convergence
 n: 100
 seeds: 16

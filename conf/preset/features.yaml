@@ -1,4 +1,5 @@
 # @package _global_
+# For smd-linear
 experiment: features
 solver: interpolate
 n: 600

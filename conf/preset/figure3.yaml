@@ -1,4 +1,5 @@
 # @package _global_
+# For smd-linear
 experiment: shapes
 solver: interpolate
 n: 500

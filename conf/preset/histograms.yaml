@@ -1,4 +1,5 @@
 # @package _global_
+# For smd-linear
 experiment: histograms
 solver: interpolate
 n: 1000

@@ -1,4 +1,5 @@
 # @package _global_
+# For smd-linear
 experiment: map
 solver: interpolate
 n: 600

@@ -1,4 +1,5 @@
 # @package _global_
+# For smd-margin
 experiment: margin
 samples: 400
 rounds: 1000000

@@ -1,4 +1,5 @@
 # @package _global_
+# For smd-kernel
 defaults:
   - override /data: mnist
 

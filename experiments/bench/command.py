@@ -3,7 +3,7 @@
 from omegaconf import DictConfig
 
 from smd.experiments.bench import epochs, solvers, steps
-from smd.experiments.command import command, require_counts
+from smd.experiments.checks import require_choice, require_counts
 from smd.experiments.report import Report
 
 SUITES = {
@@ -16,10 +16,8 @@ SUITES = {
 }
 
 
-@command("bench")
-def main(config: DictConfig, report: Report) -> None:
+def run(config: DictConfig, report: Report) -> None:
     """Run `smd-bench`."""
     require_counts(config, "rounds")
-    if config.suite not in SUITES:
-        raise ValueError(f"There is no suite {config.suite!r}. Choose from {', '.join(SUITES)}.")
+    require_choice(config, "suite", list(SUITES))
     SUITES[config.suite](config, report)

@@ -20,12 +20,13 @@ from tqdm import tqdm
 
 from smd.experiments.bench.measure import describe, race, seconds
 from smd.experiments.bench.workloads import PerTensorLoop
-from smd.experiments.command import as_count, choose_device
+from smd.experiments.checks import as_count, choose_device
 from smd.experiments.report import Report
 from smd.experiments.train import images
 from smd.experiments.train.compiling import can_gain
 from smd.experiments.train.model import build
 from smd.experiments.train.trainer import Trainer
+from smd.memory import require_memory
 
 _USUAL = "usual script"
 _CLASSES, _SIDE = 10, 32
@@ -37,6 +38,7 @@ def run(config: DictConfig, report: Report) -> None:
     device = choose_device(config.device)
     default = 50_000 if device.type == "cuda" else 1024
     count = default if config.images is None else as_count("images", config.images)
+    require_memory(f"images={count}", 2 * count * 3 * _SIDE**2)
     rng = np.random.default_rng(0)
     pixels, labels = rng.integers(0, 256, (count, _SIDE, _SIDE, 3), np.uint8), np.arange(count) % _CLASSES
     data = images.from_arrays(pixels, labels, pixels[:1], labels[:1])
@@ -48,17 +50,23 @@ def run(config: DictConfig, report: Report) -> None:
     def ours(compiled: bool) -> Callable[[], object]:
         return partial(Trainer(options(compiled), data, device).train_epoch, 1, lambda: None)
 
-    epochs = {"smd-train": ours(False), _USUAL: _UsualScript(options(False), data, device).epoch}
+    # One after another, because on a CPU `smd-train` changes how the whole process allocates.
+    makers: dict[str, Callable[[], Callable[[], object]]] = {
+        _USUAL: lambda: _UsualScript(options(False), data, device).epoch,
+        "smd-train": partial(ours, False),
+    }
     if can_gain(device) if config.compiled == "auto" else config.compiled:
-        epochs["smd-train, compiled"] = ours(True)
-    first = {who: seconds(epoch, device) for who, epoch in tqdm(epochs.items(), desc="first epochs")}
-    print("Timing later epochs")
-    later = race(epochs, lambda: None, device, config.rounds)
+        makers["smd-train, compiled"] = partial(ours, True)
+    first, later = {}, dict[str, float]()
+    for who, make in tqdm(makers.items(), unit="contender"):
+        epoch = make()
+        first[who] = seconds(epoch, device)
+        later |= race({who: epoch}, lambda: None, device, config.rounds)
 
     machine, ratios = describe(device), {who: later[_USUAL] / own for who, own in later.items()}
     title = f"{config.network}, {count:,} images\n{machine}"
     print(f"\n{title}")
-    rows = [[who, f"{first[who]:.2f}", f"{later[who]:.2f}", f"{ratios[who]:.2f}"] for who in epochs]
+    rows = [[who, f"{first[who]:.2f}", f"{later[who]:.2f}", f"{ratios[who]:.2f}"] for who in makers]
     report.table("time", _HEADER, rows)
     figure = Figure(figsize=(7, 2.4), layout="constrained")
     axes = figure.subplots()

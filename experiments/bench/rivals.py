@@ -96,7 +96,7 @@ def _clarabel(p: float, exact: bool, X: Array, y: Array) -> Array:
     with warnings.catch_warnings(action="ignore"):  # it remarks on how it writes a p-norm
         fits = X @ w == y if exact else (y[:, None] * X) @ w >= 1
         cvxpy.Problem(cvxpy.Minimize(cvxpy.norm(w, p)), [fits]).solve(solver="CLARABEL")
-    return np.asarray(w.value)
+    return _or_nan(w.value, X.shape[1])
 
 
 def _highs(p: float, exact: bool, method: Any, X: Array, y: Array) -> Array:
@@ -104,7 +104,7 @@ def _highs(p: float, exact: bool, method: Any, X: Array, y: Array) -> Array:
         fits: Any = (
             {"A_eq": rows, "b_eq": sides} if exact else {"A_ub": -y[:, None] * rows, "b_ub": -y * sides}
         )
-        return np.asarray(linprog(costs, **fits, bounds=bounds, method=method).x)
+        return _or_nan(linprog(costs, **fits, bounds=bounds, method=method).x, len(costs))
 
     n = X.shape[1]
     if p == 1:
@@ -113,6 +113,10 @@ def _highs(p: float, exact: bool, method: Any, X: Array, y: Array) -> Array:
     # Finding the largest s with X·u = s·y and |u| ≤ 1 takes only bounds, which suits HiGHS best.
     found = solve(-np.eye(1, n + 1, n)[0], np.c_[X, -y], 0 * y, [(-1.0, 1.0)] * n + [(0.0, math.inf)])
     return np.asarray(found[:n] / found[n])
+
+
+def _or_nan(solution: Array | None, length: int) -> Array:
+    return np.full(length, math.nan) if solution is None else solution
 
 
 def ridge_refits(X: Array, y: Array, Z: Array, ridges: Array) -> Array:

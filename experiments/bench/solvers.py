@@ -1,8 +1,8 @@
 """Time `predict` and the exact solvers beside their rivals, and show how far the answers differ."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from importlib.util import find_spec
 from itertools import product
@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 from omegaconf import DictConfig
 from scipy.special import expit
 from tqdm import tqdm
 
 from smd import interpolate, kernel_ridge, max_margin
-from smd.experiments.bench.measure import describe, race
+from smd.experiments.bench.measure import describe
+from smd.experiments.bench.races import contest, finish
 from smd.experiments.bench.rivals import Solver, interpolators, plain_risk, ridge_refits, separators
-from smd.experiments.command import as_list, choose_device
+from smd.experiments.checks import as_list, as_numbers, choose_device
 from smd.experiments.report import Report
 from smd.kernels import InnerProduct
+from smd.memory import require_memory
 from smd.potentials import Lp
 from smd.theory import (
     Classification,
@@ -45,33 +46,6 @@ _SHAPES = {
     "margin": [[500, 1500], [100, 300], [50, 3000], [400, 300], [5000, 30]],
     "kernel": [[100, 10], [500, 50], [2000, 50], [4000, 784]],
 }
-_HEADER = ("case", "p", "smd ms", "fastest rival", "its ms", "rival/smd", "answers differ by")
-
-
-@dataclass(frozen=True)
-class Race:
-    """Each contender's median `seconds` on one case, and its `answers`. Ours is "smd"."""
-
-    case: str
-    p: str
-    seconds: dict[str, float]
-    answers: dict[str, float]
-
-    @property
-    def rival(self) -> str:
-        """The fastest of the others."""
-        return min((who for who in self.seconds if who != "smd"), key=self.seconds.__getitem__)
-
-    @property
-    def ratio(self) -> float:
-        """Its time over ours."""
-        return self.seconds[self.rival] / self.seconds["smd"]
-
-    def row(self) -> list[str]:
-        """Return the cells under the header."""
-        own, other = (f"{1e3 * self.seconds[who]:.1f}" for who in ("smd", self.rival))
-        difference = abs(self.answers[self.rival] / self.answers["smd"] - 1)
-        return [self.case, self.p, own, self.rival, other, f"{self.ratio:.1f}", f"{difference:.0e}"]
 
 
 def run_theory(config: DictConfig, report: Report) -> None:
@@ -83,8 +57,8 @@ def run_theory(config: DictConfig, report: Report) -> None:
     races = []
     for (name, problem), p in tqdm(list(product(_PROBLEMS.items(), _norms(config))), unit="case"):
         contenders = {"smd": partial(risk, problem, p), "quad + brentq": partial(plain_risk, problem, p)}
-        races.append(_race(name, p, contenders, config.rounds))
-    _finish(report, races, describe(torch.device("cpu")))
+        races.append(contest(name, p, contenders, config.rounds))
+    finish(report, races, describe(torch.device("cpu")))
 
 
 def run_interpolate(config: DictConfig, report: Report) -> None:
@@ -131,8 +105,8 @@ def run_kernel(config: DictConfig, report: Report) -> None:
         rng = np.random.default_rng(n)
         data = [rng.standard_normal(shape) for shape in ((n, d), (n,), (200, d))]
         contenders = {"smd": partial(norm, ours, *data), "KernelRidge": partial(norm, ridge_refits, *data)}
-        races.append(_race(f"{n} x {d}", None, contenders, config.rounds))
-    _finish(report, races, describe(device))
+        races.append(contest(f"{n} x {d}", None, contenders, config.rounds))
+    finish(report, races, describe(device))
 
 
 def _race_solvers(
@@ -159,13 +133,13 @@ def _race_solvers(
         X, y = data.X.numpy(), data.y.numpy()
         solvers: dict[str, Solver] = {"smd": partial(ours, p), **rivals(p)}
         contenders = {who: partial(solved, own, p, X, y) for who, own in solvers.items()}
-        races.append(_race(f"{len(X)} x {X.shape[1]}", p, contenders, config.rounds))
+        races.append(contest(f"{len(X)} x {X.shape[1]}", p, contenders, config.rounds))
         report.save("running", races=[asdict(own) for own in races])
-    _finish(report, races, describe(device))
+    finish(report, races, describe(device))
 
 
 def _norms(config: DictConfig) -> list[float]:
-    return [Lp(p).p for p in as_list(config, "norms")]
+    return [Lp(p).p for p in as_numbers(config, "norms")]
 
 
 def _shapes(config: DictConfig) -> list[list[int]]:
@@ -173,36 +147,6 @@ def _shapes(config: DictConfig) -> list[list[int]]:
     for shape in shapes:
         if np.shape(shape) != (2,) or not all(type(x) is int and x > 0 for x in shape):
             raise ValueError(f"Each of shapes must be [samples,weights], got {shape}.")
+        square = shape[0] if config.suite == "kernel" else min(shape)
+        require_memory(f"The shape {shape}", 8 * (4 * math.prod(shape) + 2 * square**2))
     return shapes
-
-
-def _race(case: str, p: float | None, contenders: Mapping[str, Callable[[], float]], rounds: int) -> Race:
-    answers: dict[str, float] = {}
-
-    def answer(who: str) -> None:
-        answers[who] = contenders[who]()
-
-    seconds = race(
-        {who: partial(answer, who) for who in contenders}, lambda: None, torch.device("cpu"), rounds
-    )
-    return Race(case, "" if p is None else f"{p:g}", seconds, answers)
-
-
-def _finish(report: Report, races: list[Race], machine: str) -> None:
-    print(f"\n{machine}")
-    report.table("time", _HEADER, [own.row() for own in races])
-    figure = Figure(figsize=(7, 1.2 + 0.25 * len(races)), layout="constrained")
-    axes = figure.subplots()
-    bars = axes.barh([own.case + (own.p and f", p = {own.p}") for own in races], [own.ratio for own in races])
-    axes.bar_label(bars, fmt="%.3g", padding=2, fontsize=8)
-    axes.set(title=machine, xscale="log", xlabel="the fastest rival's time / ours")
-    axes.set_xlim(min(1, *(own.ratio / 2 for own in races)), 2 * max(own.ratio for own in races))
-    axes.invert_yaxis()
-    axes.margins(y=0.02)
-    report.figure("speed", figure)
-    for own in races:
-        report.events.add_scalar(f"rival_over_smd/{own.case}" + (own.p and f"/p={own.p}"), own.ratio, 0)
-    solved = all(math.isfinite(answer) for own in races for answer in own.answers.values())
-    report.finish(
-        "finished" if solved else "not_converged", machine=machine, races=[asdict(r) for r in races]
-    )

@@ -1,5 +1,6 @@
 """Time SMD, fused SGD and the per-tensor loop in turns, and report the ratios."""
 
+import math
 from collections.abc import Collection
 from dataclasses import asdict
 from itertools import cycle, product
@@ -21,8 +22,9 @@ from smd.experiments.bench.workloads import (
     random_tensors,
     random_weights,
 )
-from smd.experiments.command import as_list, choose_device, choose_potential
+from smd.experiments.checks import as_list, as_numbers, choose_device, choose_potential, require_flags
 from smd.experiments.report import Report
+from smd.memory import require_memory
 from smd.potentials import Potential
 
 _LR = 0.1
@@ -31,12 +33,17 @@ _WARM_UP_STEPS = 3
 
 def run(config: DictConfig, report: Report) -> None:
     """Run the suite."""
+    require_flags(config, "first_step")
     device, problem = choose_device(config.device), instantiate(config.problem)
     models, dtypes = _choices(config, "model", MODELS), _choices(config, "dtype", DTYPES)
     potentials = dict(choose_potential(entry, problem, POTENTIALS) for entry in as_list(config, "potentials"))
+    for model, dtype in product(models, dtypes):
+        # Three copies of the weights, two of the gradients, and the state.
+        size = sum(map(math.prod, MODELS[model]())) * (5 * DTYPES[dtype].itemsize + 4)
+        require_memory(f"The model {model}", size, device)
     torch.manual_seed(0)
 
-    grid = list(product(dtypes, models, map(float, as_list(config, "momentums")), potentials))
+    grid = list(product(dtypes, models, as_numbers(config, "momentums"), potentials))
     cases = []
     for dtype, model, momentum, name in tqdm(grid, unit="case", desc="steps"):
         cases.append(_case(dtype, model, momentum, name, potentials[name], device, config.rounds))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from smd.experiments.command import as_list, command
+from smd.experiments.checks import as_list
 from smd.experiments.compare.drawing import figures
 from smd.experiments.compare.rows import Level, Row, rows
 from smd.experiments.compare.tables import as_csv, records, table
@@ -13,19 +13,21 @@ from smd.experiments.report import Report
 from smd.experiments.runs import read_all
 
 
-@command("compare")
-def main(config: DictConfig, report: Report) -> None:
+def run(config: DictConfig, report: Report) -> None:
     """Run `smd-compare`."""
     level = _level(config)
     runs = [run for folder in as_list(config, "runs") for run in read_all(Path(str(folder)).expanduser())]
     tune = [str(key) for key in as_list(config, "tune")] if config.tune else []
+    known = {key for run in runs for key in run.results["config"]}
+    if unknown := [key for key in tune if key.partition(".")[0] not in known]:
+        raise ValueError(f"tune names {unknown[0]}, which is not an option of these runs.")
     found = sorted(rows(runs, tune, level), key=_best_first)
     figures_of_rows = records(found)
 
     markdown = report.table("comparison", *table(figures_of_rows))
     print(f"\nRead {len(runs)} runs. Settings are picked on validation, and ± is a 95% interval over seeds.")
-    (report.folder / "table.md").write_text(f"{markdown}\n", encoding="utf-8")
-    (report.folder / "table.csv").write_text(as_csv(figures_of_rows), encoding="utf-8", newline="")
+    report.text("table.md", f"{markdown}\n")
+    report.text("table.csv", as_csv(figures_of_rows))
     for name, figure in figures(found):
         report.figure(name, figure)
     statuses = {run.status for row in found for run in row.chosen.runs}

@@ -98,7 +98,7 @@ def tuned_config(folder: Path, config: Mapping[str, Any], name: str) -> dict[str
         raise ValueError(f"{folder} holds no run of {name}{cause} to take tuned settings from.")
     row, *others = rows(alike, ["optimizer"])
     if others:
-        cause = "have no validation split" if row.unpicked else "are on different data"
+        cause = "have no validation split" if row.unpicked else "differ in their data or code"
         raise ValueError(f"The runs of {name} in {folder} {cause}, so none can be picked.")
     if not all(any(run.ended for run in own.runs) for own in row.tried) or not row.chosen.scored:
         raise ValueError(f"The tuning of {name} in {folder} is unfinished, or all its runs diverged.")
@@ -145,7 +145,7 @@ def _options(run: Run) -> tuple[tuple[str, Any], ...]:
     if "data_checksum" in run.results:
         options = {key: value for key, value in options.items() if not is_under(key, ["data"])}
         options |= {key: run.results[key] for key in ("data_checksum", "processes")}
-    return tuple(sorted(options.items()))
+    return tuple(sorted((options | run.results.get("code", {})).items()))
 
 
 def _one_for_each_seed(runs: list[Run]) -> list[Run]:

@@ -3,7 +3,7 @@
 from hydra.utils import instantiate
 from omegaconf import DictConfig
 
-from smd.experiments.command import choose_device, command, require_choice, require_counts, require_number
+from smd.experiments.checks import choose_device, require_choice, require_counts, require_number
 from smd.experiments.kernel import descent, ridge
 from smd.experiments.report import Report
 from smd.experiments.verdict import conclude
@@ -12,8 +12,7 @@ from smd.solvers.ridge import MOST_SAMPLES
 EXPERIMENTS = {"descent": descent.run, "ridge": ridge.run}
 
 
-@command("kernel")
-def main(config: DictConfig, report: Report) -> None:
+def run(config: DictConfig, report: Report) -> None:
     """Run `smd-kernel`."""
     require_choice(config, "experiment", list(EXPERIMENTS))
     require_counts(config, "n", "seeds")

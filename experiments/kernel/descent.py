@@ -11,11 +11,12 @@ from omegaconf import DictConfig
 from tqdm import tqdm
 
 from smd import kernel_ridge
-from smd.experiments.command import as_count, as_list, require_counts, require_number
+from smd.experiments.checks import as_count, as_list, require_counts, require_number
 from smd.experiments.drawing import panels, points
 from smd.experiments.report import Report
 from smd.experiments.verdict import Verdict
 from smd.kernels import Kernel
+from smd.memory import require_memory
 from smd.theory import Descent, kernel_descent, kernel_rate
 
 _NOISE_DRAWS, _TEST_SAMPLES, _ANCHORS = 16, 500, 8
@@ -29,8 +30,10 @@ def run(
     require_number(config, "problem.sigma", 0)
     require_number(config, "problem.std", 1e-3)
     marks = [kernel_descent(config.n, degree) for degree in range(1, config.degrees + 1)]
-    verdicts = []
-    for d in tqdm(_dimensions(config, marks), unit="dimension"):
+    dimensions, verdicts = _dimensions(config, marks), []
+    numbers = 2 * (config.n + _TEST_SAMPLES) * dimensions[-1] + 2 * config.n**2
+    require_memory(f"n={config.n} in {dimensions[-1]:,} dimensions", 8 * numbers, device)
+    for d in tqdm(dimensions, unit="dimension"):
         risks = [_risk(config, kernel, device, d, run) for run in range(config.seeds)]
         rate = {"rate": kernel_rate(math.log(d) / math.log(config.n))} if 1 < d <= config.n else {}
         verdicts.append(Verdict({"dimension": d}, "excess_risk", risks, math.nan, len(risks), rate))

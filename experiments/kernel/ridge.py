@@ -14,7 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from smd import kernel_ridge
-from smd.experiments.command import as_list
+from smd.experiments.checks import as_list, as_numbers
 from smd.experiments.drawing import panels
 from smd.experiments.report import Report
 from smd.experiments.train.images import Dataset, Images
@@ -31,7 +31,7 @@ def run(
     """Return both errors for each pair and ridge. A seed chooses the training images."""
     if "data" not in config:
         raise ValueError("The ridge experiment needs data, such as data=mnist. preset=ridge sets both.")
-    data, ridges = instantiate(config.data), sorted(set(map(float, as_list(config, "ridges"))))
+    data, ridges = instantiate(config.data), sorted(set(as_numbers(config, "ridges")))
     verdicts = []
     for pair in tqdm(_pairs(config, data.classes), unit="pair"):
         name, errors = " / ".join(str(data.classes[own]) for own in pair), defaultdict(list)

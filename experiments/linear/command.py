@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from omegaconf import DictConfig
 
-from smd.experiments.command import command
+from smd.experiments.checks import require_choice
 from smd.experiments.linear import convergence, finite, landscape, risk, shapes, weights
 from smd.experiments.linear.study import Study
 from smd.experiments.report import Report
@@ -22,13 +22,9 @@ EXPERIMENTS: dict[str, Callable[[Study], list[Verdict]]] = {
 }
 
 
-@command("linear")
-def main(config: DictConfig, report: Report) -> None:
+def run(config: DictConfig, report: Report) -> None:
     """Run `smd-linear`."""
-    if config.experiment not in EXPERIMENTS:
-        raise ValueError(
-            f"There is no experiment {config.experiment!r}. Choose from {', '.join(EXPERIMENTS)}."
-        )
+    require_choice(config, "experiment", list(EXPERIMENTS))
     study = Study(config, report)
     verdicts = EXPERIMENTS[config.experiment](study)
     conclude(report, config.experiment, verdicts, **study.extras)

@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from smd import SMD
-from smd.experiments.command import as_count, as_list, require_counts
+from smd.experiments.checks import as_count, as_list, require_counts
 from smd.experiments.drawing import label, panels
 from smd.experiments.linear.study import Runs, Study, interpolated, stacked
 from smd.experiments.verdict import Verdict

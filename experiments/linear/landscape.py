@@ -9,7 +9,7 @@ from matplotlib.colors import PowerNorm
 from scipy.optimize import minimize_scalar
 from tqdm import tqdm
 
-from smd.experiments.command import require_counts
+from smd.experiments.checks import require_counts
 from smd.experiments.drawing import panels
 from smd.experiments.linear.study import Study
 from smd.experiments.verdict import Verdict

@@ -13,17 +13,20 @@ from torch import Tensor
 from tqdm import tqdm
 
 from smd import interpolate
-from smd.experiments.command import (
+from smd.experiments.checks import (
     as_count,
     as_list,
+    as_numbers,
     choose_potential,
     require_choice,
     require_counts,
+    require_flags,
     require_number,
 )
 from smd.experiments.linear.fit import fit
 from smd.experiments.report import Report
 from smd.experiments.verdict import Verdict
+from smd.memory import require_memory
 from smd.potentials import Lp, Potential
 from smd.theory import Data, Prediction, Prior, Problem, predict
 
@@ -96,14 +99,19 @@ class Study:
         require_number(config, "momentum", 0, 1)
         require_number(config, "tolerance", 0, 1)
         require_choice(config, "solver", ("smd", "interpolate"))
+        require_flags(config, "excess")
+        if not (config.panels is None or OmegaConf.is_dict(config.panels)):
+            raise ValueError(f"panels must be null, or hold each panel by its name, got {config.panels!r}.")
         self.config, self.report = config, report
         self.extras: dict[str, Any] = {}
         self.settings = list(self._settings())
         for setting in self.settings:
-            if config.seeds * setting.problem.delta * setting.n**2 > _MOST_FEATURES:
+            if (count := config.seeds * setting.problem.delta * setting.n**2) > _MOST_FEATURES:
                 raise ValueError(
                     f"The features of {config.seeds} seeds at n={setting.n} pass the limit of 4 GiB."
                 )
+            copies = 2 if config.solver == "smd" else 1 + 3 / config.seeds
+            require_memory(f"n={setting.n} with {config.seeds} seeds", 8 * count * copies)
 
     @property
     def method(self) -> str:
@@ -196,9 +204,9 @@ class Study:
             prior, spectrum = (instantiate(own[key], _convert_="all") for key in ("prior", "spectrum"))
             title = str(name or type(prior).__name__)
             for sigma, delta, n in product(
-                as_list(own, "sigma"), as_list(own, "delta"), as_list(config, "n")
+                as_numbers(own, "sigma"), as_numbers(own, "delta"), as_list(config, "n")
             ):
-                problem = Problem(float(delta), float(sigma), prior, spectrum)
+                problem = Problem(delta, sigma, prior, spectrum)
                 yield Setting(title, problem, as_count("n", n), as_list(own, "potentials"))
 
 

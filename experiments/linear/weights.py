@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 
-from smd.experiments.command import as_list
+from smd.experiments.checks import as_list
 from smd.experiments.drawing import colour, label, panels, points
 from smd.experiments.linear.study import Runs, Study
 from smd.experiments.verdict import Verdict

@@ -2,15 +2,14 @@
 
 from omegaconf import DictConfig
 
-from smd.experiments.command import command, require_choice
+from smd.experiments.checks import require_choice
 from smd.experiments.margin import boosting, convergence, limits
 from smd.experiments.margin.shared import Setup
 from smd.experiments.report import Report
 from smd.experiments.verdict import conclude
 
 
-@command("margin")
-def main(config: DictConfig, report: Report) -> None:
+def run(config: DictConfig, report: Report) -> None:
     """Run `smd-margin`."""
     require_choice(config, "experiment", ["margin"])
     setup = Setup(config, report)

@@ -43,7 +43,9 @@ def run(setup: Setup) -> list[dict[str, Any]]:
         style = {"color": colour(name, ["l1", *setup.potentials]), "label": f"{algorithm}, {label(name)}"}
         grid[0, 0].semilogx(list(curve), list(curve.values()), **style)
         grid[0, 1].loglog(list(curve), [1 - share for share in curve.values()], **style)
-        records.append({"algorithm": algorithm, "potential": name, "steps": count, "share": curve[count]})
+        records.append(
+            {"algorithm": algorithm, "potential": name, "steps": count, "share": curve.get(count, np.nan)}
+        )
     grid[0, 0].set(xlabel="step", ylabel="share of the maximum margin", ylim=(-0.5, 1.05))
     grid[0, 0].yaxis.set_major_formatter(PercentFormatter(1))
     grid[0, 1].set(xlabel="step", ylabel="share still missing")

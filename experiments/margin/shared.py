@@ -8,9 +8,10 @@ from omegaconf import DictConfig
 from scipy.special import expit, ndtr
 
 from smd import Classifier, max_margin
-from smd.experiments.command import as_list, require_choice, require_counts, require_number
+from smd.experiments.checks import as_numbers, require_choice, require_counts, require_number
 from smd.experiments.margin.learners import LOG_LOSSES
 from smd.experiments.report import Report
+from smd.memory import require_memory
 from smd.potentials import Lp
 from smd.theory import Classification, LabelledData
 from smd.theory.labels import Link
@@ -30,6 +31,7 @@ class Setup:
     def __init__(self, config: DictConfig, report: Report) -> None:
         require_counts(config, "samples", "seeds", "rounds", "steps")
         require_number(config, "seed", 0)
+        require_number(config, "problem.strength", 0)
         require_choice(config, "problem.link", list(_LINKS))
         require_choice(config, "loss", list(LOG_LOSSES))
         if not (isinstance(config.shrinkage, int | float) and 0 < config.shrinkage <= 1):
@@ -37,7 +39,7 @@ class Setup:
         self.config, self.report, own = config, report, config.problem
         prior, spectrum = (instantiate(own[key], _convert_="all") for key in ("prior", "spectrum"))
         base = Classification(1.0, own.strength, prior, spectrum, _LINKS[own.link])
-        problems = [replace(base, ratio=ratio) for ratio in sorted(map(float, as_list(own, "ratio")))]
+        problems = [replace(base, ratio=ratio) for ratio in sorted(as_numbers(own, "ratio"))]
         self.problems = [problem for problem in problems if problem.ratio > base.threshold]
         if len(self.problems) < len(problems):
             text = f"The data are not separable up to a ratio of {base.threshold:.4f}"
@@ -48,7 +50,8 @@ class Setup:
             raise ValueError(
                 f"{config.samples} samples at ratio {problems[-1].ratio:g} pass the limit of 1 GiB."
             )
-        self.potentials = {f"l{Lp(p).p:g}": Lp(p) for p in as_list(config, "norms")}
+        require_memory(f"samples={config.samples}", 8 * 4 * config.samples**2 * problems[-1].ratio)
+        self.potentials = {f"l{Lp(p).p:g}": Lp(p) for p in as_numbers(config, "norms")}
 
     def draws(self, problem: Classification) -> Iterator[LabelledData]:
         """Yield the data of each seed. The samples are as many at every ratio."""

@@ -1,6 +1,6 @@
 """For `torchrun -m smd.experiments.train`."""
 
-from smd.experiments.train.command import main
+from smd.experiments.cli import train
 
 if __name__ == "__main__":
-    main()
+    train()

@@ -9,16 +9,15 @@ from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from smd.experiments.command import command
 from smd.experiments.report import Report, plain
-from smd.experiments.runs import differences, read, settings
+from smd.experiments.runs import Run, differences, read, settings
 from smd.experiments.train import options, ranks, sweep
+from smd.experiments.train.code import checksums
 from smd.experiments.train.loading import load_data
 from smd.experiments.train.run import train
 
 
-@command("train")
-def main(config: DictConfig, report: Report) -> None:
+def run(config: DictConfig, report: Report) -> None:
     """Run `smd-train`."""
     facts, folder = sweep.facts(config), report.folder
     if (here := HydraConfig.get().runtime.cwd) not in sys.path:
@@ -36,21 +35,29 @@ def main(config: DictConfig, report: Report) -> None:
                 return _say(f"Skipped {folder.name}, which another process is running.")
             raise ValueError(f"Another process is running in {folder}.")
         report.config = plain(config)
-        earlier = ranks.from_first(read(folder))
-        if earlier and (changed := differences(earlier.settings, settings(report.config))):
+        earlier, wanted = ranks.from_first(read(folder)), settings(report.config)
+        if earlier and (changed := differences(earlier.settings, wanted)):
             raise ValueError(f"{folder} holds a run with another {changed[0]}. Choose a new hydra.run.dir.")
-        data = load_data(config.data, facts["began"])
-        if earlier and earlier.results.get("data_checksum") != data.checksum:
-            raise ValueError(f"The data have changed since the run in {folder}. Choose a new folder.")
+        code, data = checksums(wanted, facts["began"]), load_data(config.data, facts["began"])
+        if earlier and (change := _change_since(earlier, code, data.checksum)):
+            option = "hydra.sweep.dir" if facts["name"] else "hydra.run.dir"
+            raise ValueError(f"The {change} changed since the run in {folder}. Choose a new {option}.")
         if earlier and earlier.ended:
             return _say(f"Skipped {folder}, which has the status {earlier.status}.")
         again = "Run the sweep again" if facts["name"] else f"Add hydra.run.dir='\"{folder}\"'"
         try:
-            if not train(config, data, device, report, deadline):
+            if not train(config, data, code, device, report, deadline):
                 _say(f"Out of time. {again} to go on.")
         except KeyboardInterrupt:
-            raise SystemExit(f"smd-train: Interrupted. {again} to go on.") from None
+            raise KeyboardInterrupt(f"{again} to go on.") from None
     return None
+
+
+def _change_since(earlier: Run, code: dict[str, str], data_checksum: str) -> str | None:
+    """Return what has changed under the same options, as the subject of a message."""
+    if edited := differences(earlier.results.get("code", code), code):
+        return f"{edited[0].partition('.')[0]}'s code has"
+    return "data have" if earlier.results.get("data_checksum") != data_checksum else None
 
 
 def _lock(folder: Path, stack: ExitStack) -> bool:

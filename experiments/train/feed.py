@@ -8,6 +8,7 @@ from torch import Tensor
 
 from smd.experiments.train import ranks
 from smd.experiments.train.images import Dataset, spread
+from smd.memory import free_memory
 
 Batch = tuple[Tensor, Tensor]
 
@@ -87,11 +88,7 @@ class Feed:
 
 def _fits(size: int, device: torch.device) -> bool:
     """Return whether so many bytes leave the model most of the device's memory."""
-    if device.type != "cuda":
-        return False
-    free, _ = torch.cuda.mem_get_info(device)
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return size < (free + cached) / 4
+    return device.type == "cuda" and size < free_memory(device) / 4
 
 
 def _shifted_lines(length: int, shift: int) -> Tensor:

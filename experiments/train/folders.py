@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageOps
 from torchvision.datasets.folder import IMG_EXTENSIONS
 from tqdm import tqdm
 
-from smd.experiments.command import as_count
+from smd.experiments.checks import as_count
 from smd.experiments.train.images import Dataset, allocate, from_arrays, spread
 
 _EXTENSIONS = {*IMG_EXTENSIONS, ".avif", ".gif", ".jfif"}

@@ -11,6 +11,8 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
+from smd.experiments.checks import as_count
+
 _CLASSES, _CHANNELS = ("classes", "num_classes"), ("channels", "in_channels", "in_chans")
 
 
@@ -49,6 +51,7 @@ def resnet18(classes: int, channels: int = 3) -> nn.Module:
 def small_cnn(classes: int, channels: int = 3, width: int = 32) -> nn.Module:
     """Return four 3×3 convolutions with batch norm, three of stride 2, then a mean and a linear layer."""
     layers: list[nn.Module] = []
+    as_count("model.width", width)
     for factor, stride in ((1, 2), (2, 2), (4, 2), (4, 1)):
         convolution = nn.Conv2d(channels, factor * width, 3, stride, padding=1, bias=False)
         channels = factor * width

@@ -8,7 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
-from smd.experiments.command import as_count, require_choice, require_counts, require_number
+from smd.experiments.checks import as_count, require_choice, require_counts, require_flags, require_number
 from smd.experiments.compare.rows import tuned_config
 from smd.experiments.report import plain
 from smd.experiments.runs import is_under
@@ -70,8 +70,7 @@ def check(config: DictConfig, swept: list[str]) -> None:
     require_choice(config, "schedule", ("linear", "constant"))
     require_choice(config, "potential_on", ("all", "weights"))
     require_choice(config, "compile", ("auto", True, False))
-    for key in ("augment", "flip"):
-        require_choice(config, key, (True, False))
+    require_flags(config, "augment", "flip")
     if config.samples is not None:
         require_counts(config, "samples")
     if config.minutes is not None:

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from smd.experiments.command import choose_device
+from smd.experiments.checks import choose_device
 
 T = TypeVar("T")
 

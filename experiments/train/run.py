@@ -24,7 +24,12 @@ _BLOWN_UP = 100  # times the loss of guessing
 
 
 def train(
-    config: DictConfig, data: Dataset, device: torch.device, report: Report, deadline: float | None
+    config: DictConfig,
+    data: Dataset,
+    code: dict[str, str],
+    device: torch.device,
+    report: Report,
+    deadline: float | None,
 ) -> bool:
     """Train until the run ends or the deadline passes, and return whether it has ended."""
     trainer, names, writes = Trainer(config, data, device), options.names(config), ranks.own() == 0
@@ -37,6 +42,7 @@ def train(
         "processes": ranks.count(),
         "classes": data.classes,
         "data_checksum": data.checksum,
+        "code": code,
         "images": trainer.feed.sizes,
     }
 

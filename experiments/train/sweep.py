@@ -10,7 +10,6 @@ from typing import Any
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from smd.experiments.command import MISTAKES
 from smd.experiments.report import plain
 from smd.experiments.runs import INCIDENTAL, differences, is_under, read, settings
 from smd.experiments.train import options, ranks
@@ -57,7 +56,7 @@ def _run_name(*, _root_: DictConfig) -> str:
         wanted = settings(plain(config))
         name = _file_name(",".join(f"{key.removeprefix('optimizer.')}={values[key]}" for key in swept))
         other = read(Path(_root_.hydra.sweep.dir, name))
-    except MISTAKES:  # the job meets it again, and reports it
+    except Exception:  # the job meets it again, and reports it
         return f"failed-{_root_.hydra.job.num}"
     taken = other is not None and bool(differences(other.settings, wanted))
     return f"{name},{_digest(sorted(wanted.items()))}" if ranks.from_first(taken) else name

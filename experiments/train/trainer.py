@@ -19,6 +19,7 @@ from smd.experiments.train.compiling import Compiler
 from smd.experiments.train.feed import Feed
 from smd.experiments.train.images import Dataset
 from smd.experiments.train.model import build
+from smd.experiments.train.room import counting_weights, make_room
 
 
 class Step(NamedTuple):
@@ -44,7 +45,12 @@ class Trainer:
         torch.backends.cudnn.benchmark = True
         _seed_everything(config.seed)
         _, height, width, channels = data.train.pixels.shape
-        self.model = build(config.model, len(data.classes), (channels, height, width)).to(device)
+        with counting_weights(device):
+            self.model = build(config.model, len(data.classes), (channels, height, width)).to(device)
+        if device.type == "cpu":
+            make_room(
+                self.model, (channels, height, width), self.feed.batch_size // ranks.count(), self._bfloat16
+            )
         for module in self.model.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)

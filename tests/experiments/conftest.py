@@ -1,4 +1,3 @@
-import importlib
 import json
 import sys
 from functools import cached_property
@@ -7,6 +6,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from smd.experiments import cli
 from tests.experiments.toys import QUICK, arrays
 
 
@@ -32,7 +32,7 @@ def launch(monkeypatch, tmp_path):
 
     def launch(name, *arguments):
         monkeypatch.setattr(sys, "argv", [f"smd-{name}", *arguments])
-        importlib.import_module(f"smd.experiments.{name}.command").main()
+        getattr(cli, name)()
 
     return launch
 

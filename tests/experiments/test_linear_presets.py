@@ -49,7 +49,7 @@ def test_one_override_takes_the_points_from_smd_and_they_are_the_same(run, capsy
     ("overrides", "message"),
     [
         (["solver=cvxpy"], "solver must be"),
-        (["experiment=other"], "no experiment 'other'"),
+        (["experiment=other"], "experiment must be risk, .* got 'other'"),
         (["preset=histograms", "problem.delta=[0.1,0.2]"], "takes one delta"),
         (["preset=convergence", "batch_sizes=[0]"], "batch_sizes must be"),
         (["preset=concentration", "n=[50,1.5]"], "n must be"),

@@ -79,7 +79,7 @@ def test_draws_that_are_not_separable_are_counted(run):
         ("problem.link=tanh", "problem.link must be logistic, probit or sign"),
         ("norms=0.5", "p >= 1"),
         ("samples=100000", "limit of 1 GiB"),
-        ("preset=figure2", "experiment must be margin"),
+        ("experiment=risk", "experiment must be margin"),
     ],
 )
 def test_a_mistake_gets_a_short_message(run, override, message):

@@ -20,7 +20,8 @@ def add(tmp_path):
     def add(
         name, validation, test, seed=0, lr=0.1, status="finished", pruned=(0.5, 0.4), extra=None, **options
     ):
-        config = {"seed": seed, "epochs": 5, "potential": {"p": 2}, "optimizer": {"lr": lr}, **options}
+        config = {"seed": seed, "epochs": 5, "potential": {"p": 2}, "optimizer": {"lr": lr}}
+        config |= {"warmup": 0.2, "batch_size": 16, **options}
         results = {
             **{"version": 1, "status": status, "history": [], "config": config, "test_accuracy": test},
             **({} if validation is None else {"validation_accuracy": validation}),

@@ -22,7 +22,8 @@ def net(classes, width):
 
 KILLED_MID_WRITE = """
 import io, os, signal, torch
-from smd.experiments.train import checkpoint, command
+from smd.experiments import cli
+from smd.experiments.train import checkpoint
 
 def save(content, file, whole=torch.save):
     whole(content, buffer := io.BytesIO())
@@ -33,7 +34,7 @@ def save(content, file, whole=torch.save):
     os.kill(os.getpid(), signal.SIGKILL)
 
 torch.save, checkpoint._WORK_PER_SAVE = save, 0
-command.main()
+cli.train()
 """
 
 

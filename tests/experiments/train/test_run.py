@@ -160,7 +160,6 @@ def test_biases_and_gains_can_stay_on_l2(run, quick):
     ("override", "message"),
     [
         ("data.path=???", "data.path"),
-        ("data.path=absent.npz", "No such file.*absent.npz"),
         (f"data.path={__file__}", "not a whole .npz"),
         ("epochs=0", "epochs must be"),
         ("seed=1.5", "seed must be"),

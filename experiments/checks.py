@@ -1,46 +1,14 @@
-"""What every command shares on the way in: Hydra, short error messages, and common options."""
+"""Reading and checking the options that several commands have."""
 
-import functools
 import math
-import os
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import hydra
 import torch
-from hydra.core.hydra_config import HydraConfig
-from hydra.errors import InstantiationException
 from omegaconf import DictConfig, ListConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from smd.experiments.report import Report
 from smd.potentials import Lp, Potential
 from smd.theory import Problem, optimal_potential
-
-MISTAKES = (ValueError, TypeError, OverflowError, OSError, InstantiationException, OmegaConfBaseException)
-
-
-def command(config_name: str) -> Callable[[Callable[[DictConfig, Report], None]], Callable[[], None]]:
-    """Make a console script of a function that takes its configuration and a `Report`."""
-
-    def decorate(run: Callable[[DictConfig, Report], None]) -> Callable[[], None]:
-        @hydra.main(version_base="1.3", config_path="pkg://smd.conf", config_name=config_name)
-        @functools.wraps(run)
-        def main(config: DictConfig) -> None:
-            try:
-                with Report(Path(HydraConfig.get().runtime.output_dir), config) as report:
-                    run(config, report)
-            except MISTAKES as error:
-                if os.environ.get("HYDRA_FULL_ERROR") == "1":
-                    raise
-                cause = error.__cause__ if isinstance(error, InstantiationException) else None
-                raise SystemExit(f"smd-{config_name}: {cause or error}") from error
-
-        script: Callable[[], None] = main
-        return script
-
-    return decorate
 
 
 def as_list(config: DictConfig, key: str) -> list[Any]:
@@ -49,6 +17,19 @@ def as_list(config: DictConfig, key: str) -> list[Any]:
     if not items:
         raise ValueError(f"{key} is empty.")
     return items
+
+
+def as_numbers(config: DictConfig, key: str) -> list[float]:
+    """Return an option that takes one number or several."""
+    if wrong := [item for item in as_list(config, key) if type(item) not in (int, float)]:
+        raise ValueError(f"{key} must be a number or a list of them, got {wrong[0]!r}.")
+    return list(map(float, as_list(config, key)))
+
+
+def require_flags(config: DictConfig, *keys: str) -> None:
+    """Check that these options are true or false."""
+    for key in keys:
+        require_choice(config, key, (True, False))
 
 
 def require_counts(config: DictConfig, *keys: str) -> None:
@@ -85,6 +66,9 @@ def choose_device(name: str) -> torch.device:
         raise ValueError(f"device={name} is not auto, cpu, cuda or another of torch's devices.") from error
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ValueError(f"device={name}, but torch sees {torch.cuda.device_count()} CUDA GPUs.")
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if device.type not in ("cpu", accelerator and accelerator.type):
+        raise ValueError(f"device={name}, but torch sees no such device.")
     return device
 
 
@@ -95,8 +79,8 @@ def choose_potential(
     named = named or {}
     if entry == "optimal":
         return "optimal", optimal_potential(problem)
-    if isinstance(entry, str):
-        if entry in named:
+    if not isinstance(entry, int | float):
+        if isinstance(entry, str) and entry in named:
             return entry, named[entry]
         names = " or ".join(f'"{name}"' for name in ("optimal", *named))
         raise ValueError(f"Each of potentials must be a number p or {names}, got {entry!r}.")

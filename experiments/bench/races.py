@@ -1,0 +1,75 @@
+"""A race between our answer and the rivals' answers, and the report of several."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
+
+import torch
+from matplotlib.figure import Figure
+
+from smd.experiments.bench.measure import race
+from smd.experiments.report import Report
+
+_HEADER = ("case", "p", "smd ms", "fastest rival", "its ms", "rival/smd", "answers differ by")
+
+
+@dataclass(frozen=True)
+class Race:
+    """Each contender's median `seconds` on one case, and its `answers`. Ours is "smd"."""
+
+    case: str
+    p: str
+    seconds: dict[str, float]
+    answers: dict[str, float]
+
+    @property
+    def rival(self) -> str:
+        """The fastest of the others that found an answer."""
+        others = (who for who in self.seconds if who != "smd")
+        return min(others, key=lambda who: (math.isnan(self.answers[who]), self.seconds[who]))
+
+    @property
+    def ratio(self) -> float:
+        """Its time over ours."""
+        return self.seconds[self.rival] / self.seconds["smd"]
+
+    def row(self) -> list[str]:
+        """Return the cells under the header."""
+        own, other = (f"{1e3 * self.seconds[who]:.1f}" for who in ("smd", self.rival))
+        difference = abs(self.answers[self.rival] / self.answers["smd"] - 1)
+        return [self.case, self.p, own, self.rival, other, f"{self.ratio:.1f}", f"{difference:.0e}"]
+
+
+def contest(case: str, p: float | None, contenders: Mapping[str, Callable[[], float]], rounds: int) -> Race:
+    """Time functions that each return their answer."""
+    answers: dict[str, float] = {}
+
+    def answer(who: str) -> None:
+        answers[who] = contenders[who]()
+
+    seconds = race(
+        {who: partial(answer, who) for who in contenders}, lambda: None, torch.device("cpu"), rounds
+    )
+    return Race(case, "" if p is None else f"{p:g}", seconds, answers)
+
+
+def finish(report: Report, races: list[Race], machine: str) -> None:
+    """Write the table, the figure and the results."""
+    print(f"\n{machine}")
+    report.table("time", _HEADER, [own.row() for own in races])
+    figure = Figure(figsize=(7, 1.2 + 0.25 * len(races)), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh([own.case + (own.p and f", p = {own.p}") for own in races], [own.ratio for own in races])
+    axes.bar_label(bars, fmt="%.3g", padding=2, fontsize=8)
+    axes.set(title=machine, xscale="log", xlabel="the fastest rival's time / ours")
+    axes.set_xlim(min(1, *(own.ratio / 2 for own in races)), 2 * max(own.ratio for own in races))
+    axes.invert_yaxis()
+    axes.margins(y=0.02)
+    report.figure("speed", figure)
+    for own in races:
+        report.events.add_scalar(f"rival_over_smd/{own.case}" + (own.p and f"/p={own.p}"), own.ratio, 0)
+    solved = all(math.isfinite(own.answers[who]) for own in races for who in ("smd", own.rival))
+    report.finish(
+        "finished" if solved else "not_converged", machine=machine, races=[asdict(r) for r in races]
+    )
