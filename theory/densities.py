@@ -1,13 +1,14 @@
 """The Laplace and uniform priors."""
 
 import math
+from functools import cache
 
 import numpy as np
 from scipy.special import erfcx, expit, ndtr, softmax
 
 from smd.theory.prior import Array, Blur, Prior
 
-_LEGENDRE = [part[:, None, None] for part in np.polynomial.legendre.leggauss(40)]
+_legendre = cache(np.polynomial.legendre.leggauss)
 _PEAK = (2 * math.pi) ** -0.5  # of the standard normal density
 
 
@@ -35,6 +36,9 @@ class Laplace(Prior):
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         return rng.laplace(self.mean, self.scale, n)
 
+    def from_uniform(self, u: Array) -> Array:
+        return np.asarray(self.mean + self.scale * np.sign(0.5 - u) * np.log(2 * np.minimum(u, 1 - u)))
+
     def bumps(self, tau: Array) -> tuple[Array, Array]:
         return np.full(3, self.mean), np.hypot(self.scale * np.array([0, 1, 4]), tau)
 
@@ -51,11 +55,11 @@ class Laplace(Prior):
         left, right = np.exp(self._sides(v, tau))
         return np.asarray(ndtr((v - self.mean) / tau) + left - right)
 
-    def posterior(self, v: Array, tau: Array) -> tuple[Array, Array]:
+    def posterior(self, v: Array, tau: Array, extra: int = 0) -> tuple[Array, Array]:
         left, right = self._sides(v, tau)
         pull, odds = tau**2 / self.scale, left - right
-        below, low_shares = _truncated_normal(v + pull, tau, -math.inf, self.mean)
-        above, high_shares = _truncated_normal(v - pull, tau, self.mean, math.inf)
+        below, low_shares = _truncated_normal(v + pull, tau, -math.inf, self.mean, extra)
+        above, high_shares = _truncated_normal(v - pull, tau, self.mean, math.inf, extra)
         return np.vstack([below, above]), np.vstack([low_shares * expit(odds), high_shares * expit(-odds)])
 
     def _sides(self, v: Array, tau: Array) -> Array:
@@ -93,6 +97,9 @@ class Uniform(Prior):
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         return rng.uniform(self.low, self.high, n)
 
+    def from_uniform(self, u: Array) -> Array:
+        return self.low + self._width * u
+
     def bumps(self, tau: Array) -> tuple[Array, Array]:
         return np.array([self.low, self.mean, self.high]), np.hypot([0, self._width / 20, 0], tau)
 
@@ -109,20 +116,21 @@ class Uniform(Prior):
         beyond = (near - far) * tau / self._width
         return np.asarray(np.where(v < self.mean, beyond, 1 - beyond))
 
-    def posterior(self, v: Array, tau: Array) -> tuple[Array, Array]:
-        return _truncated_normal(v, tau, self.low, self.high)
+    def posterior(self, v: Array, tau: Array, extra: int = 0) -> tuple[Array, Array]:
+        return _truncated_normal(v, tau, self.low, self.high, extra)
 
     def _ends(self, v: Array, tau: Array) -> Array:
         """Return where the nearer and the further end lie beyond v, outwards, in units of τ."""
         return np.asarray(np.subtract.outer([self._width / 2, -self._width / 2], np.abs(v - self.mean)) / tau)
 
 
-def _truncated_normal(centre: Array, tau: Array, low: float, high: float) -> tuple[Array, Array]:
+def _truncated_normal(centre: Array, tau: Array, low: float, high: float, extra: int) -> tuple[Array, Array]:
     """Return a quadrature for N(centre, τ²) given that it lies between `low` and `high`."""
     mode = centre.clip(low, high)
     outside = np.abs(centre - mode)
     reach = (8 * tau) ** 2 / (np.hypot(outside, 8 * tau) + outside)  # the density falls by e³² within it
     start, end = np.maximum(low - mode, -reach), np.minimum(high - mode, reach)
-    offsets = start + (end - start) * (1 + _LEGENDRE[0]) / 2
-    logs = np.log(_LEGENDRE[1]) - offsets * (offsets / 2 + (mode - centre)) / tau**2
+    nodes, shares = (x[:, None, None] for x in _legendre(40 + extra))
+    offsets = start + (end - start) * (1 + nodes) / 2
+    logs = np.log(shares) - offsets * (offsets / 2 + (mode - centre)) / tau**2
     return mode + offsets, softmax(logs, axis=0)

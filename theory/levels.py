@@ -55,11 +55,19 @@ class Levels:
     def sample(self, n: int, rng: np.random.Generator) -> tuple[Indices, Array]:
         """Return the levels and the true weights of n independent coordinates."""
         level = rng.choice(len(self), size=n, p=self.shares) if len(self) > 1 else np.zeros(n, np.intp)
-        order, beta = np.argsort(level, kind="stable"), np.empty(n)
+        return level, self._by_prior(level, lambda prior, places: prior.sample(len(places), rng))
+
+    def from_uniform(self, for_level: Array, for_beta: Array) -> tuple[Indices, Array]:
+        """Return the same as a function of two uniform numbers in (0, 1) for each coordinate."""
+        level = np.searchsorted(self.shares.cumsum()[:-1], for_level)
+        return level, self._by_prior(level, lambda prior, places: prior.from_uniform(for_beta[places]))
+
+    def _by_prior(self, level: Indices, draw: Callable[[Prior, Indices], Array]) -> Array:
+        order, beta = np.argsort(level, kind="stable"), np.empty(len(level))
         ends = np.searchsorted(level[order], [run.stop for _, run in self.runs[:-1]])
         for (prior, _), places in zip(self.runs, np.split(order, ends), strict=True):
-            beta[places] = prior.sample(len(places), rng)
-        return level, beta
+            beta[places] = draw(prior, places)
+        return beta
 
     def reduced(self, fineness: int, cuts: Array = _NO_CUTS) -> "Levels":
         """Return a Gauss rule for each prior, and for each stretch between the variances in `cuts`."""

@@ -1,16 +1,17 @@
 """Priors that are mixtures of Gaussians and atoms."""
 
 import math
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, roots_hermitenorm, softmax
+from scipy.special import ndtr, ndtri, roots_hermitenorm, softmax
 from torch import Tensor
 
 from smd.potentials.coordinates import as_array
 from smd.theory.prior import Array, Blur, Prior, as_shares
 
-_HERMITE = [part[:, None, None, None] for part in roots_hermitenorm(24)]
+_hermite = cache(roots_hermitenorm)
 
 
 class GaussianMixture(Prior):
@@ -57,6 +58,12 @@ class GaussianMixture(Prior):
         component = rng.choice(len(self.weights), size=n, p=self.weights)
         return self.means[component] + self.stds[component] * rng.standard_normal(n)
 
+    def from_uniform(self, u: Array) -> Array:
+        starts = self.weights.cumsum() - self.weights
+        component = np.searchsorted(starts, u) - 1
+        within = ((u - starts[component]) / self.weights[component]).clip(1e-16, 1 - 1e-16)
+        return np.asarray(self.means[component] + self.stds[component] * ndtri(within))
+
     def bumps(self, tau: Array) -> tuple[Array, Array]:
         return self.means, np.hypot(self.stds, tau)
 
@@ -72,10 +79,10 @@ class GaussianMixture(Prior):
         below = ndtr((v - self.means[:, None, None]) / np.hypot(self.stds[:, None, None], tau))
         return np.asarray(np.tensordot(self.weights, below, 1))
 
-    def posterior(self, v: Array, tau: Array) -> tuple[Array, Array]:
+    def posterior(self, v: Array, tau: Array, extra: int = 0) -> tuple[Array, Array]:
         logs, scores, precisions = self._components(v, tau)
         stds = self.stds[:, None, None]
-        nodes, shares = _HERMITE if self.stds.any() else (np.zeros((1, 1, 1, 1)), np.ones(1))
+        nodes, shares = (x[:, None, None, None] for x in _hermite(24 + extra if self.stds.any() else 1))
         points = self.means[:, None, None] - stds**2 * scores + nodes * stds * tau * np.sqrt(precisions)
         return points.reshape(-1, *v.shape), (shares / shares.sum() * softmax(logs, 0)).reshape(-1, *v.shape)
 

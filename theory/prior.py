@@ -41,6 +41,10 @@ class Prior(ABC):
         """Return n independent draws."""
 
     @abstractmethod
+    def from_uniform(self, u: Array) -> Array:
+        """Return B as a function of a uniform number in (0, 1)."""
+
+    @abstractmethod
     def bumps(self, tau: Array) -> tuple[Array, Array]:
         """Return the centres, and a row of widths for each τ, of Gaussians that have V's scales and reach."""
 
@@ -53,8 +57,11 @@ class Prior(ABC):
         """Return P(V ≤ v)."""
 
     @abstractmethod
-    def posterior(self, v: Array, tau: Array) -> tuple[Array, Array]:
-        """Return the nodes and probabilities of a quadrature for B given V, along a new first axis."""
+    def posterior(self, v: Array, tau: Array, extra: int = 0) -> tuple[Array, Array]:
+        """Return the nodes and probabilities of a quadrature for B given V, along a new first axis.
+
+        `extra` nodes give another rule, to hold the first against.
+        """
 
     @property
     def information(self) -> float | None:

@@ -6,19 +6,25 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
+from scipy.special import ndtri
 from torch import Tensor
+from torch.quasirandom import SobolEngine
 
 from smd.potentials.coordinates import as_array
 from smd.theory.channel import Channel, Edges
 from smd.theory.compression import best_step, require_share, rounded
 from smd.theory.levels import MOST_LEVELS, Levels, settle
 from smd.theory.prior import Array, Indices, Prior
+from smd.theory.shrinkage import Shrinkage
 from smd.theory.system import System
 
 _ACCURACY = 1e-9  # of each panel, as a share of the integrand's mean size
 _MOST_NODES = 4 * 10**6
+_SMOOTH = 1e-6  # the most by which two rules for B may differ, as such a share
+_SOBOL_PIECES = 16
 _LIGHTEST_ATOM = 1e-9
 _NUDGE = 1e-12  # takes a weight past an atom that rounding has blurred
 
@@ -80,25 +86,34 @@ class WeightDistribution:
 
     def sample(self, n: int, seed: int | Sequence[int] = 0) -> Draws:
         """Return n independent draws of (W, B, Λ²)."""
-        rng, levels = np.random.default_rng(seed), self._system.problem.levels
-        level, beta = levels.sample(n, rng)
-        v = beta + np.sqrt(self._noise / levels.variances[level]) * rng.standard_normal(n)
-        shrinkage = self._system.on(levels).shrinkage
-        return Draws(shrinkage(v[:, None], level, self._theta)[:, 0], beta, levels.variances[level])
+        rng = np.random.default_rng(seed)
+        return self._draws(*self._system.problem.levels.sample(n, rng), rng.standard_normal(n))
 
     def expect(self, function: Callable[[Array, Array, Array], ArrayLike]) -> float:
-        """Return E[f(W, B, Λ²)], equation (8), for an elementwise f. A jump in B costs accuracy."""
+        """Return E[f(W, B, Λ²)], equation (8), for an elementwise f.
 
-        def given_view(channel: Channel, w: Array) -> Array:
+        If f jumps or has a kink in B, it is summed over a million Sobol points, which errs by about 3e-5 of
+        its size.
+        """
+
+        def given_view(channel: Channel, w: Array, extra: int = 0) -> Array:
             means = np.empty_like(w)
             for prior, rows in channel.levels.rows_by_prior(channel.level, 32 * w.shape[1]):
-                beta, shares = prior.posterior(channel.v[rows], channel.tau[rows])
+                beta, shares = prior.posterior(channel.v[rows], channel.tau[rows], extra)
                 variances = channel.levels.variances[channel.level[rows], None]
-                values = np.asarray(function(*np.broadcast_arrays(w[rows], beta, variances)))
-                means[rows] = (shares * values).sum(axis=0)
+                means[rows] = (shares * _values(function, w[rows], beta, variances)).sum(axis=0)
             return means
 
-        return self._mean(given_view)
+        channel, w = _view(self._system)
+        one, other = given_view(channel, w), given_view(channel, w, extra=1)
+        if channel.mean(np.abs(one - other)) <= _SMOOTH * channel.mean(np.abs(one)):
+            return self._mean(given_view)
+        points, total = SobolEngine(3, scramble=True, seed=0), 0.0
+        for _ in range(_SOBOL_PIECES):
+            *first, last = points.draw(2**16, dtype=torch.float64).numpy().T + 2.0**-31  # never 0
+            draws = self._draws(*self._system.problem.levels.from_uniform(*first), ndtri(last))
+            total += float(_values(function, *draws).mean())
+        return total / _SOBOL_PIECES
 
     def risk_after(self, change: Callable[[Array], ArrayLike]) -> float:
         """Return the risk once an elementwise function has changed the weights."""
@@ -133,6 +148,12 @@ class WeightDistribution:
         channel, w = _view(self._system, parts=max(1, 256 // len(self._system.levels)))
         step = best_step(w.ravel(), channel.mass.ravel(), bits)
         return self.risk_after(lambda w: rounded(w, step, bits))
+
+    def _draws(self, level: Indices, beta: Array, noise: Array) -> Draws:
+        levels = self._system.problem.levels
+        v = beta + np.sqrt(self._noise / levels.variances[level]) * noise
+        shrinkage = Shrinkage.of(self._system.shrinkage.potential, levels)
+        return Draws(shrinkage(v[:, None], level, self._theta)[:, 0], beta, levels.variances[level])
 
     @cached_property
     def _exact(self) -> System:
@@ -169,9 +190,7 @@ class WeightDistribution:
             system, cuts = self._system.on(levels), list[Edges]()
             for _ in range(30):
                 channel, w = _view(system, *cuts)
-                values = integrand(channel, w)
-                if not np.isfinite(values).all():
-                    raise ValueError("The function gives NaN or infinity for some weights.")
+                values = _finite(integrand(channel, w))
                 allowed = _ACCURACY * max(size, channel.mean(np.abs(values)))
                 rows, columns = channel.splits(channel.roughness(values) * channel.mass.sum(axis=1) / allowed)
                 if not len(rows):
@@ -188,6 +207,16 @@ def _view(system: System, *cuts: Edges, parts: int = 2) -> tuple[Channel, Array]
     """Return a quadrature for V, and the weight at each node."""
     channel = system.channel(*cuts, parts=parts)
     return channel, system.shrinkage(channel.v, channel.level, math.exp(system.log_theta))
+
+
+def _values(function: Callable[..., ArrayLike], *arguments: Array) -> Array:
+    return _finite(np.asarray(function(*np.broadcast_arrays(*arguments)), dtype=np.float64))
+
+
+def _finite(values: Array) -> Array:
+    if not np.isfinite(values).all():
+        raise ValueError("The function gives NaN or infinity for some weights.")
+    return values
 
 
 def _nudged(w: Array, side: int) -> Array:

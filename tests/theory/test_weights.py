@@ -10,9 +10,11 @@ from scipy import stats
 from smd.potentials import ElasticNet, Entropy, Lp, Potential
 from smd.theory import (
     Gaussian,
+    GaussianMixture,
     Laplace,
     Problem,
     Rademacher,
+    Spectrum,
     Uniform,
     predict,
     prune,
@@ -126,3 +128,25 @@ def test_pruning_breaks_ties_as_a_stable_sort_does(share):
     weights[7] = torch.nan
     expected = weights.index_fill(0, weights.abs().argsort(stable=True)[: round(200 * share)], 0)
     torch.testing.assert_close(prune(weights, share), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize(("delta", "sigma"), [(0.4, 0.3), (0.05, 3.0)])
+def test_functions_with_a_jump_or_a_kink_in_the_true_weight(delta, sigma):
+    """For ℓ2 and a normal prior, W = δ·V and B are jointly normal."""
+    found = predict(Problem(delta, sigma, Gaussian()), Lp(2))
+    spread, correlation = found.excess_risk**0.5, (1 + found.risk / delta) ** -0.5
+    for function, expected in [
+        (lambda w, beta, _: abs(w - beta) < 0.1, 2 * stats.norm.cdf(0.1 / spread) - 1),
+        (lambda w, beta, _: abs(w - beta) < 0.003, 2 * stats.norm.cdf(0.003 / spread) - 1),
+        (lambda w, beta, _: abs(w - beta), spread * (2 / math.pi) ** 0.5),
+        (lambda w, beta, _: w * beta > 0, 0.5 + math.asin(correlation) / math.pi),
+    ]:
+        assert found.weights.expect(function) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_jump_in_the_true_weight_under_each_kind_of_prior():
+    priors = {0.5: Laplace(0.2, 1), 1.0: Uniform(0, 2), 2.0: GaussianMixture([0.7, 0.3], [0, 1], [0, 0.5])}
+    weights = predict(Problem(0.3, 0.5, priors.get, Spectrum(list(priors))), Lp(1.5)).weights
+    above = [stats.laplace.sf(0.5, 0.2), 0.75, 0.3 * stats.norm.sf(0.5, 1, 0.5)]
+    found = weights.expect(lambda w, beta, variance: variance * (beta > 0.5))
+    assert found == pytest.approx(np.mean(np.multiply(list(priors), above)), abs=1e-4)
