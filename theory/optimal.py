@@ -11,7 +11,7 @@ from smd.theory.curve import Curve
 from smd.theory.levels import Levels
 from smd.theory.prior import Array
 from smd.theory.problem import Problem
-from smd.theory.risk import predict
+from smd.theory.risk import predict_from
 
 _ALLOWED_EXCESS = 0.008  # over the bound, for the sake of curvature
 _FIRST_FLOOR, _LAST_FLOOR = 3e-2, 1e-10  # under the mirror map's slope, as a share of its typical slope
@@ -36,7 +36,7 @@ def optimal_potential(problem: Problem) -> Tabulated | SpectralTables:
         ValueError: If the problem is noiseless and can be recovered exactly, as many potentials then do.
 
     Example:
-        >>> from smd.theory import SparseGaussian
+        >>> from smd.theory import SparseGaussian, predict
         >>> problem = Problem(delta=0.3, sigma=0.3, prior=SparseGaussian(0.3))
         >>> round(predict(problem, optimal_potential(problem)).risk, 4), round(lower_bound(problem).risk, 4)
         (0.7537, 0.7537)
@@ -46,13 +46,14 @@ def optimal_potential(problem: Problem) -> Tabulated | SpectralTables:
         raise ValueError(
             f"There is no unique optimal potential for {problem}: many recover the weights exactly."
         )
+    theta = risk / problem.delta - problem.noise_floor  # Λ²·t, at which system (6) holds for the exact ψ*
     few = len(problem.levels) <= _MOST_OWN_TABLES
     for width in (0.0,) if few else _SHARED_WIDTHS:
         levels = problem.levels.representatives(width)
-        curves, floor, before = _curves(problem, levels, risk), _FIRST_FLOOR, math.inf
+        curves, floor, before = _curves(problem, levels, risk, theta), _FIRST_FLOOR, math.inf
         while floor > _LAST_FLOOR:
             potential = _tables(levels.variances, [curve.knots(floor) for curve in curves])
-            excess = predict(problem, potential).risk / risk - 1
+            excess = predict_from(problem, potential, (risk, theta)).risk / risk - 1
             if excess <= _ALLOWED_EXCESS:
                 return potential
             if not few and before * 0.9 < excess < 0.1:
@@ -62,9 +63,9 @@ def optimal_potential(problem: Problem) -> Tabulated | SpectralTables:
     raise RuntimeError(f"No table with usable curvature comes within 1% of the bound for {problem}.")
 
 
-def _curves(problem: Problem, levels: Levels, risk: float) -> list[Curve]:
+def _curves(problem: Problem, levels: Levels, risk: float, theta: float) -> list[Curve]:
     channel = Channel(levels, risk / problem.delta, parts=KINKED)
-    duals, steps = -decreasing_score(channel), (risk / problem.delta - problem.noise_floor) / levels.variances
+    duals, steps = -decreasing_score(channel), theta / levels.variances
     v, duals, mass = (x[:, 1:] for x in (channel.v, duals, channel.mass))  # neighbouring panels share a node
     return [
         Curve(v[rows].ravel(), duals[rows].ravel(), mass[rows].ravel(), step, problem.delta)

@@ -53,6 +53,11 @@ def predict(problem: Problem, potential: Potential) -> Prediction:
         0.9053
     """
     _check(potential, problem.levels)
+    return predict_from(problem, potential, None)
+
+
+def predict_from(problem: Problem, potential: Potential, start: tuple[float, float] | None) -> Prediction:
+    """Do the work of `predict`, from a guess of α² and θ if there is one."""
     cuts = np.empty(0)
     if isinstance(potential, SpectralTables):
         potential.bind(problem.spectrum.values)  # it raises if the tables are for another spectrum
@@ -60,7 +65,7 @@ def predict(problem: Problem, potential: Potential) -> Prediction:
     systems: list[System] = []
 
     def solve(levels: Levels) -> float:
-        systems.append(systems[-1].on(levels) if systems else System(problem, potential, levels))
+        systems.append(systems[-1].on(levels) if systems else System(problem, potential, levels, start))
         return systems[-1].solve()
 
     risk, _ = settle(problem.levels, solve, cuts)

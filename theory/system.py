@@ -38,12 +38,14 @@ class Sides:
 class System:
     """The equations for one potential. Each evaluation refines the quadrature for the next."""
 
-    def __init__(self, problem: Problem, potential: Potential, levels: Levels) -> None:
+    def __init__(
+        self, problem: Problem, potential: Potential, levels: Levels, start: tuple[float, float] | None = None
+    ) -> None:
         self.problem, self.levels, self.shrinkage = problem, levels, Shrinkage.of(potential, levels)
         self._graph, self._graph_level = self.shrinkage.corners
         self._lowest = math.log(problem.least_risk)
         self._highest = math.log(problem.typical_risk) + 40
-        self.log_risk, self.log_theta = math.log(problem.typical_risk), math.nan
+        self.log_risk, self.log_theta = map(math.log, start or (problem.typical_risk, math.nan))
 
     def solve(self) -> float:
         """Find `log_risk` and `log_theta`, starting from any that it has, and return the risk."""
