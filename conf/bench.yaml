@@ -8,7 +8,7 @@ rounds: 5  # each contender takes a turn in each round
 
 # For suite=step
 models: [resnet18, resnet50, transformer, tiny_tensors]  # also mlp and transformer_large
-potentials: [1.1, 3, 10, optimal, elastic_net, hypentropy, entropy]  # a number is the p of Lp
+potentials: [1.1, 3, 10, optimal, elastic_net, hypentropy, entropy]  # a number is the p of Lp; also quartic
 dtypes: [float32, bfloat16]  # of the weights and gradients; also float16
 momentums: [0.0, 0.9]
 first_step: true  # also time the first step, in new processes

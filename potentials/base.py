@@ -23,7 +23,7 @@ class Potential(ABC):
         domain: The open interval of weights on which ψ′ is finite.
         unbound: Whether ψ depends on the features' variances, and has yet to get them from `bind`.
 
-    Example:
+    Examples:
         >>> class Cosh(Potential):
         ...     def value(self, w):
         ...         return w.cosh()

@@ -30,7 +30,7 @@ def check_potential(potential: Potential, *, reach: float = 5.0, tolerance: floa
         reach: Weights up to this size are tried, as far as they are inside `potential.domain`.
         tolerance: The relative error that a map may have.
 
-    Example:
+    Examples:
         >>> class DoubleWell(Potential):
         ...     def value(self, w):
         ...         return w**4 - w**2

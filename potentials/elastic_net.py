@@ -18,7 +18,7 @@ class ElasticNet(Potential):
     Args:
         l1: The threshold, or a tensor with one for each coordinate.
 
-    Example:
+    Examples:
         >>> ElasticNet(0.5).inverse(torch.tensor([-2.0, 0.25, 1.0]))
         tensor([-1.5000,  0.0000,  0.5000])
     """

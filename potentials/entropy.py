@@ -17,7 +17,7 @@ class Entropy(Potential):
     Each step multiplies a weight by a positive factor, so `SMD` refuses to start from one that is
     not positive. The weights are not normalised to sum to 1.
 
-    Example:
+    Examples:
         >>> Entropy().inverse(torch.tensor([-1.0, 0.0]))
         tensor([0.3679, 1.0000])
     """
@@ -57,7 +57,7 @@ class Hypentropy(Potential):
     Args:
         beta: That size, or a tensor with one for each coordinate.
 
-    Example:
+    Examples:
         >>> Hypentropy(0.1).inverse(torch.tensor([-3.0, 0.1]))  # β·sinh(z)
         tensor([-1.0018,  0.0100])
     """

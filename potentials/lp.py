@@ -25,7 +25,7 @@ class Lp(Potential):
     Args:
         p: The exponent, from 1 to `math.inf`.
 
-    Example:
+    Examples:
         >>> Lp(3).mirror(torch.tensor([-2.0, 0.5]))
         tensor([-4.0000,  0.2500])
     """

@@ -21,7 +21,7 @@ class ByVariance(Potential):
     Args:
         build: Takes a float64 tensor of variances, and returns a potential with that many coordinates.
 
-    Example:
+    Examples:
         >>> from smd.potentials import Lp, Weighted
         >>> whitened = ByVariance(lambda variances: Weighted(Lp(2), variances))
         >>> whitened.bind([4.0, 0.1]).mirror(torch.ones(2))
@@ -58,7 +58,7 @@ class SpectralTables(Tables):
         duals: ψ′ at those knots.
         variances: What to bind it to, if anything.
 
-    Example:
+    Examples:
         >>> tables = SpectralTables([0.1, 4.0], weights=[[0, 1], [0, 1]], duals=[[0, 2], [0, 5]])
         >>> tables.bind([4.0, 0.1, 3.9]).mirror(torch.ones(3))
         tensor([5., 2., 5.])

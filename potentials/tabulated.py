@@ -92,7 +92,7 @@ class Tabulated(Tables):
         weights: Two or more strictly increasing numbers, spaced in any way.
         duals: ψ′ at those weights, also strictly increasing.
 
-    Example:
+    Examples:
         >>> table = Tabulated([-1.0, 0.0, 2.0], [-3.0, 0.0, 1.0])
         >>> table.mirror(torch.tensor([-2.0, 1.0]))
         tensor([-6.0000,  0.5000])

@@ -17,7 +17,7 @@ class Weighted(Potential):
         potential: The potential ψ.
         factors: The positive numbers cᵢ, in a shape that broadcasts to that of the weights.
 
-    Example:
+    Examples:
         >>> from smd.potentials import Lp
         >>> Weighted(Lp(3), torch.tensor([1.0, 4.0])).inverse(torch.tensor([1.0, 1.0]))
         tensor([1.0000, 0.5000])

@@ -17,7 +17,7 @@ def group_parameters(model: nn.Module, **options: Any) -> list[dict[str, Any]]:
         model: The model.
         **options: More options for the second group, such as `weight_decay=0`.
 
-    Example:
+    Examples:
         >>> from smd import SMD
         >>> optimizer = SMD(group_parameters(nn.Linear(3, 2)), lr=0.1, potential=Lp(1.1))
         >>> [(group["param_names"], group["potential"]) for group in optimizer.param_groups]

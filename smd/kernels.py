@@ -17,7 +17,7 @@ class InnerProduct:
     Args:
         h: An elementwise function of tensors whose Taylor coefficients are not negative.
 
-    Example:
+    Examples:
         >>> InnerProduct(lambda t: (1 + t) ** 2)(torch.ones(1, 3), torch.ones(1, 3))
         tensor([[4.]])
     """
@@ -32,7 +32,7 @@ class InnerProduct:
 class NTK:
     """The neural tangent kernel U(t) = (3t(π − arccos t) + √(1 − t²)) / 4π, of the cosine t between x and z.
 
-    Example:
+    Examples:
         >>> NTK()(torch.ones(1, 3), torch.ones(1, 3))
         tensor([[0.7500]])
     """
@@ -53,7 +53,7 @@ class Compositional:
         coefficients: α₀, α₁ and so on, none of them negative.
         depth: How many times the series is composed with itself. Above 1, the coefficients are one layer's.
 
-    Example:
+    Examples:
         >>> Compositional([0.5, 0, 0.5], depth=2)(torch.eye(2)[:1], torch.eye(2))
         tensor([[1.0000, 0.6250]])
     """

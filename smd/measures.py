@@ -27,7 +27,7 @@ def total_potential(weights: Weights, potential: Potential | SMD) -> float:
         potential: One potential for all of them, or an optimizer. That gives each tensor its group's
             potential at its scale, s²·ψ(w/s) / ψ″(1), and leaves out those that it does not train.
 
-    Example:
+    Examples:
         >>> from smd.potentials import Lp
         >>> total_potential([torch.tensor([3.0, -4.0])], Lp(2))
         12.5
@@ -45,7 +45,7 @@ def bregman_divergence(
         reference: The weights r, such as a copy of the model or of its `state_dict()` at the start.
         potential: As in `total_potential`.
 
-    Example:
+    Examples:
         >>> from smd.potentials import Lp
         >>> bregman_divergence(torch.tensor([3.0, 1.0]), torch.tensor([1.0, 1.0]), Lp(2))
         2.0

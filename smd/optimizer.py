@@ -48,7 +48,7 @@ class SMD(Optimizer):
             "auto" sets s to each tensor's root mean square at its first step, and one that starts at
             zero borrows from the others. None gives the textbook rule, z = ψ′(w).
 
-    Example:
+    Examples:
         >>> weight = torch.tensor([1.0, 2.0], requires_grad=True)
         >>> optimizer = SMD([weight], lr=0.75, potential=Lp(3), scale=None)
         >>> weight.sum().backward()

@@ -46,7 +46,7 @@ def lower_bound(problem: Problem) -> Bound:
     No convex potential reaches that unless ξ is decreasing. Putting the nearest decreasing function
     in its place gives the tight bound.
 
-    Example:
+    Examples:
         >>> from smd.theory import SparseGaussian
         >>> bound = lower_bound(Problem(delta=0.3, sigma=0.1, prior=SparseGaussian(0.1)))
         >>> round(bound.fisher, 3), round(bound.risk, 3), bound.log_concave

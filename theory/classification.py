@@ -62,7 +62,7 @@ class Classification:
         spectrum: The distribution of the features' variances. By default all are 1.
         link: A function of arrays or tensors that rises within [0, 1]. By default it is the logistic one.
 
-    Example:
+    Examples:
         >>> round(Classification(ratio=2.0, strength=1.0).threshold, 4)
         0.4389
     """

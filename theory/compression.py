@@ -16,7 +16,7 @@ _MOST_BITS = 16
 def prune(weights: Tensor, share: float) -> Tensor:
     """Return the weights with that share of them, the smallest in size, set to zero.
 
-    Example:
+    Examples:
         >>> prune(torch.tensor([3.0, -0.5, 1.0, -2.0]), 0.5)
         tensor([ 3.,  0.,  0., -2.])
     """
@@ -38,7 +38,7 @@ def quantize(weights: Tensor, bits: int) -> Tensor:
 
     One bit leaves each weight's sign, times their mean size. Zero rounds upwards.
 
-    Example:
+    Examples:
         >>> quantize(torch.tensor([3.0, -1.0]), bits=1)
         tensor([ 2., -2.])
     """

@@ -15,7 +15,7 @@ _PEAK = (2 * math.pi) ** -0.5  # of the standard normal density
 class Laplace(Prior):
     """The density exp(−|b − mean| / scale) / (2·scale), by default with second moment 1.
 
-    Example:
+    Examples:
         >>> Laplace(scale=2).second_moment
         8.0
     """
@@ -75,7 +75,7 @@ class Laplace(Prior):
 class Uniform(Prior):
     """The uniform prior from `low` to `high`, by default with second moment 1.
 
-    Example:
+    Examples:
         >>> Uniform(0, 3).second_moment
         3.0
     """

@@ -12,7 +12,7 @@ def kernel_rate(alpha: float) -> float:
 
         β = min((ι + 1)·α − 1, 1 − ι·α)     where ι is the whole part of 1/α
 
-    Example:
+    Examples:
         >>> kernel_rate(0.75), kernel_rate(0.5)
         (0.25, 0.0)
     """
@@ -43,7 +43,7 @@ class Descent:
 def kernel_descent(n: int, degree: int) -> Descent:
     """Return the peak and the valley that polynomials of a degree cause, for n samples.
 
-    Example:
+    Examples:
         >>> found = kernel_descent(5050, degree=2)
         >>> round(found.peak), round(found.finite_peak)
         (71, 99)

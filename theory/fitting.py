@@ -27,7 +27,7 @@ def fit_prior(weights: ArrayLike | Tensor, components: int = 8) -> GaussianMixtu
         weights: An array or tensor of any shape.
         components: The most Gaussians to use. The Bayesian information criterion chooses how many.
 
-    Example:
+    Examples:
         >>> weights = np.random.default_rng(0).normal(size=1000) * (np.arange(1000) < 300)
         >>> prior = fit_prior(weights)
         >>> prior.weights.round(2).tolist(), prior.stds.round(1).tolist()

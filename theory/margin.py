@@ -62,7 +62,7 @@ def predict_margin(problem: Classification, potential: Lp) -> MarginPrediction:
         ValueError: If the ratio is below the threshold, so that the data are not separable.
         RuntimeError: If the solver has not converged.
 
-    Example:
+    Examples:
         >>> found = predict_margin(Classification(ratio=2.0, strength=1.0), Lp(1))
         >>> round(found.margin, 4), round(found.error, 4)
         (1.7179, 0.4682)

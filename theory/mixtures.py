@@ -22,7 +22,7 @@ class GaussianMixture(Prior):
         means: Their means.
         stds: Their standard deviations.
 
-    Example:
+    Examples:
         >>> GaussianMixture(weights=[0.5, 0.5], means=[0, 2], stds=[0, 1]).second_moment
         2.5
     """

@@ -35,7 +35,7 @@ def optimal_potential(problem: Problem) -> Tabulated | SpectralTables:
     Raises:
         ValueError: If the problem is noiseless and can be recovered exactly, as many potentials then do.
 
-    Example:
+    Examples:
         >>> from smd.theory import SparseGaussian, predict
         >>> problem = Problem(delta=0.3, sigma=0.3, prior=SparseGaussian(0.3))
         >>> round(predict(problem, optimal_potential(problem)).risk, 4), round(lower_bound(problem).risk, 4)

@@ -51,7 +51,7 @@ class Problem:
         prior: The distribution of each true weight, or a function from an eigenvalue to that.
         spectrum: The distribution of the features' variances. By default all are 1.
 
-    Example:
+    Examples:
         >>> from smd.theory import Rademacher
         >>> data = Problem(delta=0.3, sigma=0.5, prior=Rademacher()).sample(n=100, seed=0)
         >>> tuple(data.X.shape), data.risk(data.beta)

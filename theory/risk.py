@@ -46,7 +46,7 @@ def predict(problem: Problem, potential: Potential) -> Prediction:
     Raises:
         RuntimeError: If the system has no solution, or the solver has not converged.
 
-    Example:
+    Examples:
         >>> from smd.potentials import Lp
         >>> from smd.theory import SparseGaussian
         >>> round(predict(Problem(delta=0.3, sigma=0.3, prior=SparseGaussian(0.3)), Lp(1)).risk, 4)

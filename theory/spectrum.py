@@ -19,7 +19,7 @@ class Spectrum:
         values: The distinct eigenvalues, in increasing order.
         weights: Their shares.
 
-    Example:
+    Examples:
         >>> Spectrum([4.0, 0.1, 0.1, 0.1])
         Spectrum([0.1, 4.0], weights=[0.75, 0.25])
     """

@@ -42,7 +42,7 @@ class WeightDistribution:
 
     `predict(...).weights` is one. Its methods take and return NumPy arrays.
 
-    Example:
+    Examples:
         >>> from smd.potentials import Lp
         >>> from smd.theory import Problem, SparseGaussian, predict
         >>> weights = predict(Problem(delta=0.3, sigma=0.3, prior=SparseGaussian(0.3)), Lp(1)).weights
@@ -92,7 +92,7 @@ class WeightDistribution:
     def expect(self, function: Callable[[Array, Array, Array], ArrayLike]) -> float:
         """Return E[f(W, B, Λ²)], equation (8), for an elementwise f.
 
-        If f jumps or has a kink in B, it is summed over a million Sobol points, which errs by about 3e-5 of
+        If f jumps or has a kink in B, it is summed over a million Sobol points, to within about 1e-4 of
         its size.
         """
 

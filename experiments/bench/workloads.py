@@ -33,8 +33,21 @@ MODELS: dict[str, Callable[[], Shapes]] = {
     "transformer_large": partial(_gpt2, layers=24, width=1024),
 }
 
+
+class Quartic(Potential):
+    """A user's potential that has only a `value`."""
+
+    def value(self, w: Tensor) -> Tensor:
+        return w**2 / 2 + w**4 / 4
+
+
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-POTENTIALS = {"elastic_net": ElasticNet(0.5), "hypentropy": Hypentropy(0.1), "entropy": Entropy()}
+POTENTIALS = {
+    "elastic_net": ElasticNet(0.5),
+    "hypentropy": Hypentropy(0.1),
+    "entropy": Entropy(),
+    "quartic": Quartic(),
+}
 
 
 def random_tensors(

@@ -1,12 +1,14 @@
 """Checksums of the user's own code, so that runs from before and after an edit are never mixed.
 
-Only the definitions that a `_target_` leads to count, without their comments and layout.
+Only the definitions that a `_target_` leads to count, without their comments and layout. So does a file
+that an option names, such as a saved potential.
 """
 
 import ast
+import hashlib
 import sys
-import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.util import resolve_name
 from pathlib import Path
@@ -20,10 +22,20 @@ _GROUPS = ("model", "potential", "optimizer")  # the data have a checksum of the
 
 
 def checksums(options: Settings, began: float) -> dict[str, str]:
-    """Return one for each `_target_` of the user's, as it was when first used since the time `began`."""
-    targets = {key: x for key, x in options.items() if key.endswith("._target_") and is_under(key, _GROUPS)}
-    found = {key.replace("_target_", "code"): _checksum(target, began) for key, target in targets.items()}
+    """Return one for each `_target_` of the user's and each file, as first seen since the time `began`."""
+    found = {}
+    for key, text in options.items():
+        if isinstance(text, str) and is_under(key, _GROUPS):
+            checksum = _checksum if key.endswith("._target_") else _file_checksum
+            found[f"{key.removesuffix('._target_')}.code"] = checksum(text, began)
     return {key: checksum for key, checksum in found.items() if checksum}
+
+
+@lru_cache
+def _file_checksum(path: str, began: float) -> str:
+    with suppress(OSError), Path(path).open("rb") as file:  # most options that are text name no file
+        return hashlib.file_digest(file, "sha256").hexdigest()[:8]
+    return ""
 
 
 @lru_cache
@@ -41,7 +53,7 @@ def _checksum(target: str, began: float) -> str:
                 elif name.partition(".")[0] in ("", *_defined(statement)):
                     statements.add(ast.unparse(statement))
                     pending += (f"{module}.{used}" for used in _used(statement))
-    return f"{zlib.crc32(' '.join(sorted(statements)).encode()):08x}" if statements else ""
+    return hashlib.sha256(" ".join(sorted(statements)).encode()).hexdigest()[:8] if statements else ""
 
 
 def _split(path: str) -> tuple[str, str]:

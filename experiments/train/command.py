@@ -56,7 +56,7 @@ def run(config: DictConfig, report: Report) -> None:
 def _change_since(earlier: Run, code: dict[str, str], data_checksum: str) -> str | None:
     """Return what has changed under the same options, as the subject of a message."""
     if edited := differences(earlier.results.get("code", code), code):
-        return f"{edited[0].partition('.')[0]}'s code has"
+        return f"{edited[0].partition('.')[0]}'s code or file has"
     return "data have" if earlier.results.get("data_checksum") != data_checksum else None
 
 

@@ -57,7 +57,7 @@ def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potenti
         ValueError: If the equations contradict one another, or the data hold NaN or do not match in shape.
         RuntimeError: If the solver has not converged.
 
-    Example:
+    Examples:
         >>> interpolate([[1.0, 2.0, 0.5]], [4.0], Lp(1)).weights
         tensor([0.0000, 2.0000, 0.0000], dtype=torch.float64)
     """

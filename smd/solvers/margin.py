@@ -61,7 +61,7 @@ def max_margin(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Lp) -> C
         ValueError: If the data are not separable, hold NaN or do not match in shape.
         RuntimeError: If the solver has not converged.
 
-    Example:
+    Examples:
         >>> round(max_margin([[3.0, 4.0], [-6.0, -8.0]], [1, 0], Lp(2)).margin, 6)
         5.0
     """

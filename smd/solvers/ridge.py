@@ -56,7 +56,7 @@ def kernel_ridge(
         kernel: One of `smd.kernels`, or a function like them.
         ridge: One value, or a path of them, which takes one factorisation in all.
 
-    Example:
+    Examples:
         >>> from smd.kernels import InnerProduct
         >>> fit = kernel_ridge([[1.0], [1.0]], [1.0, 3.0], InnerProduct(lambda t: t), ridge=[0, 2])
         >>> fit.predict([[1.0]])

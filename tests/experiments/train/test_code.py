@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from smd.experiments.train.code import checksums
+from smd.potentials import Lp, save_potential
 
 FILES = {
     "own_nets/__init__.py": "from .main import net\n",
@@ -73,13 +74,23 @@ def test_only_what_a_target_leads_to_counts(edit, old, new, counts):
     assert (checksums(options, time.perf_counter()) != before) == counts
 
 
+def test_so_does_a_file_that_an_option_names(tmp_path):
+    found = []
+    for p in (3, 3, 4):
+        save_potential(Lp(p), tmp_path / "saved.json")
+        options = {"potential.path": str(tmp_path / "saved.json"), "optimizer.scale": "auto"}
+        (checksum,) = checksums(options, time.perf_counter()).values()
+        found.append(checksum)
+    assert found[0] == found[1] != found[2]
+
+
 def test_a_sweep_does_not_pass_off_old_runs_as_those_of_edited_code(edit, launch, run, quick):
     options = ["-m", *quick, "model._target_=own_nets.net", "hydra.sweep.dir=runs"]
     launch("train", *options, "seed=0,1")
     edit("return 1", "return 2")
     launch("train", *options, "seed=0,1")
     edit("DROP = 0.1", "DROP = 0.2")
-    with pytest.raises(SystemExit, match=r"model's code has changed.*Choose a new hydra\.sweep\.dir"):
+    with pytest.raises(SystemExit, match=r"model's code or file has changed.*Choose a new hydra\.sweep\.dir"):
         launch("train", *options, "seed=0,1")
     launch("train", *options, "seed=2,3,4")
     assert len(list(Path("runs").glob("seed=*"))) == 5

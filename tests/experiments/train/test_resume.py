@@ -1,6 +1,10 @@
+import re
+import shlex
 import shutil
 import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -10,7 +14,7 @@ from torch.testing import assert_close
 
 from smd.experiments import report
 from smd.experiments.train import checkpoint, trainer
-from tests.experiments.toys import arrays, call, outcome, results
+from tests.experiments.toys import BIN, arrays, call, outcome, results
 
 NET = """
 from torch import nn
@@ -62,6 +66,25 @@ def test_a_run_killed_while_writing_its_checkpoint_resumes_to_the_same_bits(run,
         True,
     )
     assert_same(run("train", *options, folder=tmp_path / "run"), run("train", *options))
+
+
+def test_ctrl_c_says_how_to_go_on_and_that_works(launch, quick, tmp_path):
+    options = [*quick, "epochs=40", "optimizer=sgd"]
+    process = subprocess.Popen(
+        [BIN / "smd-train", *options],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    )
+    while process.poll() is None and not any(tmp_path.rglob("checkpoint.pt")):
+        time.sleep(0.005)
+    process.send_signal(signal.SIGINT)
+    said = process.communicate()[1]
+    assert (process.returncode, "Traceback" in said) == (1, False)
+    (folder,) = tmp_path.glob("outputs/smd-train/*")
+    first = torch.load(folder / "checkpoint.pt")["history"][0]
+    launch("train", *options, *shlex.split(re.search("Interrupted. Add (.*) to go on", said)[1]))
+    assert (results(folder)["status"], results(folder)["history"][0]) == ("finished", first)
 
 
 def test_a_run_stopped_before_or_after_any_write_resumes_to_the_same_bits(
