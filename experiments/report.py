@@ -6,12 +6,15 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+import numpy as np
 from matplotlib.figure import Figure
 from omegaconf import DictConfig, OmegaConf
+from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
 VERSION = 1
@@ -48,8 +51,9 @@ class Report:
 
     def figure(self, name: str, figure: Figure) -> None:
         """Save a figure as a PNG and in TensorBoard."""
-        figure.savefig(self.folder / f"{name}.png", dpi=130)
-        self.events.add_figure(name, figure, close=False)
+        write_whole(path := self.folder / f"{name}.png", partial(figure.savefig, format="png", dpi=130))
+        with Image.open(path) as image:  # `add_figure` would draw it again
+            self.events.add_image(name, np.asarray(image.convert("RGB")), dataformats="HWC")
 
     def table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         """Print a table, log it to TensorBoard, and return it as Markdown."""

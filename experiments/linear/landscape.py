@@ -9,7 +9,7 @@ from matplotlib.colors import PowerNorm
 from scipy.optimize import minimize_scalar
 from tqdm import tqdm
 
-from smd.experiments.checks import require_counts
+from smd.experiments.checks import require_counts, require_number
 from smd.experiments.drawing import panels
 from smd.experiments.linear.study import Study
 from smd.experiments.verdict import Verdict
@@ -26,6 +26,7 @@ _MAPS = {
 def run(study: Study) -> list[Verdict]:
     """Map the theory for each panel. Simulations check it at the configured δ and σ, with the best ℓp."""
     require_counts(study.config, "resolution")
+    require_number(study.config, "resolution", 1, 1000)  # a million points take hours
     settings = [
         replace(own, potentials=[*own.potentials, round(best_lp(own.problem)[0], 2)])
         for own in study.settings
