@@ -47,5 +47,5 @@ else:
         return sorted({*globals(), *_HOMES, *_SUBMODULES})
 
     # This lets `torch.load` open saved potentials. The commands import torch only once they have work to do.
-    if not Path(sys.argv[0]).name.startswith("smd-"):
+    if not Path(*sys.argv[:1]).name.startswith("smd-"):
         import_module("smd.potentials")

@@ -55,7 +55,8 @@ def run(config: DictConfig, report: Report) -> None:
 
 def _change_since(earlier: Run, code: dict[str, str], data_checksum: str) -> str | None:
     """Return what has changed under the same options, as the subject of a message."""
-    if edited := differences(earlier.results.get("code", code), code):
+    # A run that failed in its first epoch has nothing to lose, and the edit may be the fix.
+    if earlier.results["history"] and (edited := differences(earlier.results.get("code", code), code)):
         return f"{edited[0].partition('.')[0]}'s code or file has"
     return "data have" if earlier.results.get("data_checksum") != data_checksum else None
 

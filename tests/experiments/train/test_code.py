@@ -95,3 +95,12 @@ def test_a_sweep_does_not_pass_off_old_runs_as_those_of_edited_code(edit, launch
     launch("train", *options, "seed=2,3,4")
     assert len(list(Path("runs").glob("seed=*"))) == 5
     assert sorted(row["seeds"] for row in run("compare", "runs=runs").results["rows"]) == [2, 3]
+
+
+def test_a_run_that_failed_at_once_starts_again_with_the_fix(edit, run, quick, tmp_path):
+    options = [*quick, "model._target_=own_nets.net"]
+    edit("DROP))", "DROP))\n        self.register_forward_hook(lambda own, _, x: x + 0 / (not own.training))")
+    with pytest.raises(SystemExit, match="ZeroDivisionError"):
+        run("train", *options, folder=tmp_path / "run")
+    edit()
+    assert run("train", *options, folder=tmp_path / "run").results["status"] == "finished"
