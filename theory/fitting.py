@@ -42,7 +42,8 @@ def fit_prior(weights: ArrayLike | Tensor, components: int = 8) -> GaussianMixtu
     values, counts = np.unique(samples, return_counts=True)
     atom = counts >= max(2, _ATOM_SHARE * len(samples))
     atom |= (~atom).sum() == 1  # one value has no spread to fit
-    parts = np.stack([counts[atom], values[atom], 0 * values[atom]])
+    # Pruning leaves zeros of both signs, and adding zero makes their atom's positive.
+    parts = np.stack([counts[atom], values[atom] + 0.0, np.zeros(atom.sum())])
     if not atom.all():
         parts = np.hstack([parts, _gaussians(values[~atom], counts[~atom].astype(float), components)])
     return GaussianMixture(parts[0] / len(samples), parts[1], parts[2])

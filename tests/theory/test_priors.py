@@ -97,6 +97,10 @@ def test_a_fitted_prior_predicts_what_its_source_does(prior):
     assert predict(other, optimal_potential(one)).risk == pytest.approx(lower_bound(other).risk, rel=0.01)
 
 
+def test_a_fit_shows_no_negative_zeros():
+    assert repr(fit_prior([-1.0, -1.0, -0.0, -0.0])) == "GaussianMixture([0.5, 0.5], [-1.0, 0.0], [0.0, 0.0])"
+
+
 def test_a_fit_finds_the_atoms_and_no_more_gaussians_than_there_are():
     fitted = fit_prior(SKEWED.sample(20_000, np.random.default_rng(0)))
     found = np.stack([fitted.weights, fitted.means, fitted.stds])
