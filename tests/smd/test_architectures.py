@@ -13,6 +13,15 @@ from tests.smd.architectures import ARCHITECTURES, TOKENS, accuracy
 POWERS = (1.1, 1.5, 3, 10)
 
 
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """For models this small, waking a second thread takes longer than the work."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 def without_its_tensor(params, **options):
     """SGD on all but the embedding, or else on all but the tensors that start near zero."""
     rest = params[1:] if len(params[0]) == TOKENS else [x for x in params if x.abs().max() > 1e-4]
