@@ -110,7 +110,7 @@ def _smallest_root(problem: Problem, levels: Levels) -> float:
 
 
 def _is_log_concave(channel: Channel) -> bool:
-    scores = ((channel.score * channel.tau)[rows].ravel() for rows in channel.rows_by_level())
+    scores = ((channel.score[rows] * channel.tau[rows]).ravel() for rows in channel.rows_by_level())
     return all((score - np.minimum.accumulate(score)).max() < 1e-7 * np.abs(score).max() for score in scores)
 
 

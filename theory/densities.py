@@ -30,6 +30,10 @@ class Laplace(Prior):
         return f"Laplace({self.mean}, {self.scale})"
 
     @property
+    def parameters(self) -> list[float]:
+        return [self.mean, self.scale]
+
+    @property
     def information(self) -> float:
         return self.scale**-2
 
@@ -89,6 +93,10 @@ class Uniform(Prior):
 
     def __repr__(self) -> str:
         return f"Uniform({self.low}, {self.high})"
+
+    @property
+    def parameters(self) -> list[float]:
+        return [self.mean, self._width]
 
     @property
     def information(self) -> float:

@@ -1,22 +1,33 @@
 """The eigenvalues over which the theory sums, each with its prior.
 
-Every expectation is smooth in the eigenvalue's logarithm, so a Gauss rule of a few levels stands in for
+Every expectation is smooth in the eigenvalue's logarithm, so a rule of a few levels stands in for
 a large spectrum. The rule is doubled until the result stops changing.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal
 
 from smd.theory.prior import Array, Indices, Prior
+from smd.theory.rules import gauss_rule, subset_rule
 
 MOST_LEVELS = 10_000
 _AGREEMENT = 3e-6  # between two rules, of which the finer is then far better
 _NO_CUTS = np.empty(0)
 _PIECE = 15_000  # numbers, which stay in the cache and need no new pages
+
+
+class _Family(NamedTuple):
+    """Increasing eigenvalues with one prior, or with a prior and a row of its `parameters` each."""
+
+    priors: tuple[Prior, ...]
+    variances: Array
+    shares: Array
+    parameters: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,21 +81,43 @@ class Levels:
         return beta
 
     def reduced(self, fineness: int, cuts: Array = _NO_CUTS) -> "Levels":
-        """Return a Gauss rule for each prior, and for each stretch between the variances in `cuts`."""
+        """Return a rule for each prior or family, and for each stretch between the variances in `cuts`."""
         parts = []
-        for prior, run in self.runs:
-            places = np.searchsorted(self.variances[run], cuts, side="right")
-            stretches = zip(*(np.split(x[run], places) for x in (self.variances, self.shares)), strict=True)
-            rules = [_gauss_rule(own, shares, fineness) for own, shares in stretches if len(own)]
-            variances, shares = map(np.concatenate, zip(*rules, strict=True))
-            parts.append((prior, variances, shares))
+        for priors, variances, shares, parameters in self._families:
+            stretches = np.split(np.arange(len(variances)), np.searchsorted(variances, cuts, side="right"))
+            if parameters is None:
+                rules = [gauss_rule(variances[own], shares[own], fineness) for own in stretches if len(own)]
+                nodes, weights = map(np.concatenate, zip(*rules, strict=True))
+                parts.append((priors[0], nodes, weights))
+                continue
+            for own in filter(len, stretches):
+                chosen, weights = subset_rule(variances[own], shares[own], parameters[own], fineness)
+                at = own[chosen]
+                parts += zip([priors[i] for i in at], variances[at, None], weights[:, None], strict=True)
         return Levels.join(parts)
+
+    @cached_property
+    def _families(self) -> list[_Family]:
+        """Each run, except that those of one level are gathered by the kind of their priors."""
+        families, kinds = [], defaultdict(list)
+        for prior, run in self.runs:
+            if run.stop - run.start == 1 and (parameters := prior.parameters):
+                kinds[type(prior), len(parameters)].append((run.start, prior, parameters))
+            else:
+                families.append(_Family((prior,), self.variances[run], self.shares[run], None))
+        for members in kinds.values():
+            places, priors, rows = zip(*members, strict=True)
+            families.append(
+                _Family(priors, self.variances[[*places]], self.shares[[*places]], np.array(rows))
+            )
+        return families
 
     def with_ends_of(self, exact: "Levels") -> "Levels":
         """Return this rule's eigenvalues and each prior's least and greatest, all without weight."""
-        parts = []
-        for (prior, run), (_, whole) in zip(self.runs, exact.runs, strict=True):
-            variances = np.union1d(self.variances[run], exact.variances[whole][[0, -1]])
+        parts, own = [], {id(prior): self.variances[run].tolist() for prior, run in self.runs}
+        for prior, run in exact.runs:
+            ends = exact.variances[run.start], exact.variances[run.stop - 1]
+            variances = np.array(sorted({*own.get(id(prior), ()), *ends}))
             parts.append((prior, variances, np.zeros(len(variances))))
         return Levels.join(parts)
 
@@ -131,24 +164,3 @@ def settle(
     raise RuntimeError(
         f"The sum over the spectrum has not converged with {MOST_LEVELS:,} levels. Use fewer eigenvalues."
     )
-
-
-def _gauss_rule(variances: Array, shares: Array, fineness: int) -> tuple[Array, Array]:
-    """Return the Gauss rule in the logarithm, by Lanczos's recurrence, unless it would save little."""
-    logs = np.log(variances)
-    width = logs[-1] - logs[0]
-    size = round(fineness * (1 + 0.6 * width))
-    if len(variances) <= 2 * size:
-        return variances, shares
-    total = shares.sum()
-    before, vector = np.zeros_like(logs), np.sqrt(shares / total)
-    diagonal, beside = [], [0.0]
-    for _ in range(size):
-        diagonal.append(vector @ (logs * vector))
-        following = (logs - diagonal[-1]) * vector - beside[-1] * before
-        beside.append(float(np.linalg.norm(following)))
-        if beside[-1] < 1e-9:
-            break  # the rest differ only by rounding
-        before, vector = vector, following / beside[-1]
-    nodes, vectors = eigh_tridiagonal(np.array(diagonal), np.array(beside[1:-1]))
-    return np.exp(nodes).clip(variances[0], variances[-1]), total * vectors[0] ** 2

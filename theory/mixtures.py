@@ -51,6 +51,10 @@ class GaussianMixture(Prior):
         return f"GaussianMixture({self.weights.tolist()}, {self.means.tolist()}, {self.stds.tolist()})"
 
     @property
+    def parameters(self) -> list[float]:
+        return [*self.weights.tolist(), *self.means.tolist(), *self.stds.tolist()]
+
+    @property
     def information(self) -> float | None:
         return None if self.stds.all() else math.inf
 

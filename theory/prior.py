@@ -69,6 +69,11 @@ class Prior(ABC):
         return None
 
     @property
+    def parameters(self) -> list[float] | None:
+        """The numbers that fix a prior of this class, and in which it is smooth, or None if unknown."""
+        return None
+
+    @property
     def variance(self) -> float:
         """Var[B]."""
         return max(self.second_moment - self.mean**2, 0.0)

@@ -23,8 +23,10 @@ from smd.theory.system import System
 
 _ACCURACY = 1e-9  # of each panel, as a share of the integrand's mean size
 _MOST_NODES = 4 * 10**6
-_SMOOTH = 1e-6  # the most by which two rules for B may differ, as such a share
+_SMOOTH = 1e-6  # the most by which two rules for B or Λ² may differ, as such a share
 _SOBOL_PIECES = 16
+_FEW_LEVELS = 100  # beyond that, a jump in both Λ² and W takes many seconds to resolve
+_PROBES = 32
 _LIGHTEST_ATOM = 1e-9
 _NUDGE = 1e-12  # takes a weight past an atom that rounding has blurred
 
@@ -92,8 +94,8 @@ class WeightDistribution:
     def expect(self, function: Callable[[Array, Array, Array], ArrayLike]) -> float:
         """Return E[f(W, B, Λ²)], equation (8), for an elementwise f.
 
-        If f jumps or has a kink in B, it is summed over a million Sobol points, to within about 1e-4 of
-        its size.
+        If f jumps or has a kink in B, or in Λ² among more than 100 eigenvalues, it is summed over a
+        million Sobol points, to within about 1e-4 of its size.
         """
 
         def given_view(channel: Channel, w: Array, extra: int = 0) -> Array:
@@ -107,7 +109,10 @@ class WeightDistribution:
         channel, w = _view(self._system)
         one, other = given_view(channel, w), given_view(channel, w, extra=1)
         if channel.mean(np.abs(one - other)) <= _SMOOTH * channel.mean(np.abs(one)):
-            return self._mean(given_view)
+            if self._is_smooth_in_variance(function):
+                return self._mean(given_view)
+            if len(self._system.problem.levels) <= _FEW_LEVELS:
+                return self._mean(given_view, every_level=True)
         points, total = SobolEngine(3, scramble=True, seed=0), 0.0
         for _ in range(_SOBOL_PIECES):
             *first, last = points.draw(2**16, dtype=torch.float64).numpy().T + 2.0**-31  # never 0
@@ -149,6 +154,23 @@ class WeightDistribution:
         step = best_step(w.ravel(), channel.mass.ravel(), bits)
         return self.risk_after(lambda w: rounded(w, step, bits))
 
+    def _is_smooth_in_variance(self, function: Callable[[Array, Array, Array], ArrayLike]) -> bool:
+        """Hold a rule against the whole spectrum at fixed weights, as two rules can miss a jump alike."""
+        exact = self._system.problem.levels
+        if len(rule := exact.reduced(4, self._cuts)) == len(exact):
+            return True  # `settle` goes at least that far
+        w, beta, _ = self.sample(_PROBES * 100)
+        for at in np.argsort(w)[np.linspace(0, len(w) - 1, _PROBES).astype(int)]:
+            with np.errstate(all="ignore"):  # f need not have a value for this pair at every eigenvalue
+                few, every = (
+                    levels.shares
+                    * np.asarray(function(*np.broadcast_arrays(w[at], beta[at], levels.variances)))
+                    for levels in (rule, exact)
+                )
+                if not abs(few.sum() - every.sum()) <= _SMOOTH * np.abs(every).sum():
+                    return False
+        return True
+
     def _draws(self, level: Indices, beta: Array, noise: Array) -> Draws:
         levels = self._system.problem.levels
         v = beta + np.sqrt(self._noise / levels.variances[level]) * noise
@@ -181,7 +203,9 @@ class WeightDistribution:
                 total += levels.shares[rows] @ term(prior, points, v, taus[rows, None], every[rows])
         return np.where(np.isnan(w), w, total.reshape(w.shape))
 
-    def _mean(self, integrand: Callable[[Channel, Array], Array], size: float = 0.0) -> float:
+    def _mean(
+        self, integrand: Callable[[Channel, Array], Array], size: float = 0.0, every_level: bool = False
+    ) -> float:
         """Return the mean of a function of V and W, with an error that is small beside it or `size`."""
         channel, w = _view(self._system)
         size = max(size, channel.mean(np.abs(integrand(channel, w))), 1e-200)
@@ -200,7 +224,8 @@ class WeightDistribution:
                 cuts.append(Edges(channel.level[rows], channel.v[rows, columns]))
             raise RuntimeError("The expectation has not converged. For so rough a function, use `sample`.")
 
-        return settle(self._system.problem.levels, on, self._cuts, size)[0]
+        exact = self._system.problem.levels
+        return on(exact) if every_level else settle(exact, on, self._cuts, size)[0]
 
 
 def _view(system: System, *cuts: Edges, parts: int = 2) -> tuple[Channel, Array]:

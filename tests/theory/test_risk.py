@@ -133,6 +133,37 @@ def test_the_rule_for_a_sampled_spectrum_matches_the_whole_sum(potential):
     )
 
 
+GRID = np.geomspace(0.05, 20, 400)
+OWN_PRIORS = {  # with the most levels that the rule may take
+    "smooth": (lambda s: SparseGaussian(s / (1 + s)), 50),
+    "step": (lambda s: Laplace(0, s**0.2 * (1 + 3 * (s > 0.7))), 200),
+    "outlier": (lambda s: Gaussian(math.log(s), 30 if s == GRID[123] else s**0.1), 200),
+    "two kinds": (lambda s: Uniform(-1, s**0.3) if hash(s) % 3 else Gaussian(1, s**0.3), 200),
+    "erratic": (lambda s: Gaussian(0, 2 + math.sin(1e4 * s)), 400),
+}
+
+
+@pytest.mark.parametrize(("prior", "most"), OWN_PRIORS.values(), ids=list(OWN_PRIORS))
+def test_the_rule_for_a_prior_at_each_eigenvalue_matches_the_whole_sum(prior, most):
+    problem = Problem(0.5, 0.3, prior, Spectrum(GRID))
+    assert len(problem.levels.reduced(4)) <= most
+    assert predict(problem, Lp(1)).risk == pytest.approx(
+        System(problem, Lp(1), problem.levels).solve(), rel=1e-6
+    )
+
+
+def test_with_a_gaussian_at_each_eigenvalue_the_bound_has_its_closed_form():
+    problem = Problem(0.5, 0.3, lambda s: Gaussian(0, s**-0.25), Spectrum(GRID))
+
+    def gap(risk):  # equation (10), where V's Fisher information is one over its variance
+        return 0.5 * problem.noise_floor + 0.25 / np.mean(1 / (GRID**0.5 + risk / 0.5)) - risk
+
+    bound = lower_bound(problem)
+    assert bound.log_concave
+    assert bound.risk == pytest.approx(brentq(gap, 0.01, 100), rel=1e-6)
+    assert bound.risk * (1 - 1e-6) < predict(problem, optimal_potential(problem)).risk < 1.01 * bound.risk
+
+
 @pytest.mark.parametrize("density", [0.02, 0.1, 0.5])
 def test_without_noise_l1_has_the_donoho_tanner_threshold(density):
     def dimension(t):

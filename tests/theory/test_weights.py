@@ -97,6 +97,16 @@ def test_an_expectation_may_jump_in_the_variance():
     )
 
 
+@pytest.mark.parametrize("prior", [Gaussian(), lambda variance: Gaussian(std=variance**-0.25)])
+@pytest.mark.parametrize(("count", "tolerance"), [(100, 1e-9), (600, 1e-4)])
+def test_a_jump_in_the_variance_that_two_rules_miss_alike(prior, count, tolerance):
+    values = np.geomspace(0.01, 100, count)
+    weights = predict(Problem(0.5, 0.3, prior, Spectrum(values)), Lp(2)).weights
+    for edge in (1.1, 99):
+        found = weights.expect(lambda w, beta, variance, edge=edge: variance > edge)
+        assert found == pytest.approx(np.mean(values > edge), abs=tolerance)
+
+
 @pytest.mark.parametrize(("problem", "potential"), CASES[:3])
 def test_exact_interpolators_have_the_predicted_risk_once_compressed(problem, potential):
     weights, runs = predict(problem, potential).weights, simulate(problem, potential, seeds=40)
