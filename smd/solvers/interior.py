@@ -73,11 +73,37 @@ def widest_margin(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Te
         equations = torch.cat([equations, (torch.arange(len(gain), device=rows.device) < count)[None] / 2])
         labels = torch.cat([labels, rows.new_tensor([1.0 - n])])
     for x, push, multipliers in _path(equations, labels, gain, start, last=0):
-        weights = x[:count]
-        if p == 1:  # a part that is small beside its multiplier is on its way to zero
-            parts = torch.where(1 + weights > -push[:count] / (n * push[:count].abs().max()), 1 + weights, 0)
-            weights = parts[:n] - parts[n:]
+        weights = _joined(x[:count], push[:count]) if p == 1 else x[:count]
         yield weights, multipliers[:m] - removed * (signs @ multipliers[:m])
+
+
+def tall_margin(rows: Tensor, p: float) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield what `widest_margin` does, for p = 1, 2 or ∞ and rows within ±1, where the rows are many.
+
+    The unknowns are only the weights and the margin, so a step's time is linear in the number of rows,
+    and no rounding spoils a tiny margin. For p = 2 it maximises min(rows·w) − ‖w‖²/2.
+    """
+    (m, n), count = rows.shape, rows.shape[1] * (2 if p == 1 else 1)
+    require_memory(f"The linear program for {m:,} samples", 24 * count * (m + 2 * count), rows.device)
+    head = rows.norm(dim=1).min()  # the margin starts that far below zero
+    reach = rows.abs().sum(dim=1) + head
+    slacks = torch.cat([*([rows.T, -rows.T] if p == 1 else [rows.T]), -rows.new_ones(1, m)]) / reach
+    box, aim = torch.eye(count + 1, count, dtype=rows.dtype, device=rows.device), rows.new_zeros(count + 1)
+    inside, aim[count] = rows.new_zeros(count), m / head
+    if p == 1:  # the weights have positive and negative parts, 1 + x, whose sum is at most 1
+        box = torch.cat([box, box.sum(dim=1, keepdim=True)], dim=1)
+        inside = torch.cat([inside + 1 / (count + 1) - 1, rows.new_tensor([count / (count + 1)])])
+    bounded, start = torch.cat([slacks, box], dim=1), torch.cat([head / reach - 1, inside])
+    bend = aim[count] - aim if p == 2 else 0.0
+    for x, push, unknowns in _path(bounded, aim, None, start, _LAST_PRODUCT**1.5, bend):
+        yield _joined(x[m:-1], push[m:-1]) if p == 1 else unknowns[:n], -push[:m] / reach
+
+
+def _joined(x: Tensor, push: Tensor) -> Tensor:
+    """Return weights from their parts 1 + x. A part that is small beside its multiplier is bound for zero."""
+    n = len(x) // 2
+    parts = torch.where(1 + x > -push / (n * push.abs().max()), 1 + x, 0)
+    return parts[:n] - parts[n:]
 
 
 def _path(
@@ -86,11 +112,12 @@ def _path(
     gain: Tensor | None,
     start: Tensor | float = 0.0,
     last: float = _LAST_PRODUCT,
+    bend: Tensor | float = 0.0,
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Yield the numbers x in [−1, 1], their multipliers s, and the equations' multipliers λ.
 
-    Without a gain, rows·s = labels and x = λ·rows. With one, rows·x = labels and s = gain + λ·rows,
-    and x may have a `start` other than zero. It ends once x's room times s is below `last` on average.
+    Without a gain, rows·s + bend·λ = labels and x = start + λ·rows. With one, rows·x = labels and
+    s = gain + λ·rows. It ends once x's room times s is below `last` on average.
     """
     sides = rows.new_tensor([[1.0], [-1.0]])
     room = 1 - sides * start * rows.new_ones(rows.shape[1])  # 1 ∓ x
@@ -99,14 +126,14 @@ def _path(
     for _ in range(_STEPS):
         x, s = (room[1] - room[0]) / 2, push[0] - push[1]
         slope = (push / room).sum(dim=0)  # of s in x
-        factor = factorise(rows, slope if gain is None else 1 / slope)
+        factor = factorise(rows, slope if gain is None else 1 / slope, bend)
         products = room * push
         wanted = torch.zeros_like(products)
         for predicting in (True, False):
             shift = (wanted - products) / room
             offset = shift[0] - shift[1]
             if gain is None:
-                change = solve(factor, labels - rows @ (s + offset))
+                change = solve(factor, labels - bend * multipliers - rows @ (s + offset))
                 x_change = change @ rows
             else:
                 drift = (gain + multipliers @ rows - s - offset) / slope

@@ -17,12 +17,12 @@ from smd.potentials.lp import require_norm
 from smd.solvers.equations import PROMISED
 from smd.solvers.hull import nearest_point, norm
 from smd.solvers.inputs import as_equations
-from smd.solvers.interior import widest_margin
+from smd.solvers.interior import tall_margin, widest_margin
+from smd.solvers.screening import distinct, falling_short, likely
 
-_AIM, _ROUGH = 1e-8, 0.3  # gaps
+_AIM = 1e-8  # for the gap
 _PATIENCE = 3  # steps without progress, with a result in hand
 _TOUCHING = 1e-9  # the margin, as a share of the features' sizes, below which there is none
-_LEAST_ROWS = 90
 _SUSPICIOUS = 25  # steps, by which most problems are solved
 
 
@@ -74,24 +74,22 @@ def max_margin(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Lp) -> C
     if len(empty := (~rows.any(dim=1)).nonzero()):
         raise ValueError(f"The data are not separable: row {int(empty[0])} of X is all zeros.")
 
-    # Few samples lie on the margin. So where there are many, solve for some and add those that fall short:
-    # at first roughly and in ℓ2, which is quickest and finds nearly the same ones.
-    batch = max(_LEAST_ROWS, 3 * rows.shape[1])
-    chosen = (rows @ rows.mean(dim=0)).argsort()[:batch]
-    for p, aim in [(2.0, _ROUGH)] * (len(rows) > batch) + [(potential.p, _AIM)]:
-        while True:
-            weights, shares, bound = _solve(rows[chosen], p, aim)
-            margins = rows @ weights
-            short = margins.index_fill(0, chosen, math.inf).sort()
-            if not short.values[0] < margins[chosen].min() * (1 - _AIM):
-                break
-            chosen = torch.cat([chosen, short.indices[: min(batch // 3, len(rows) - len(chosen))]])
+    # Few samples lie on the margin. So solve for the likeliest, and add any that fall short.
+    places = distinct(rows)
+    rows = rows[places] if len(places) < len(rows) else rows
+    chosen = likely(rows, potential.p)
+    while True:
+        weights, shares, bound = _solve(rows[chosen], potential.p)
+        margins = rows @ weights
+        if not len(short := falling_short(margins, chosen, len(chosen) // 4)):
+            break
+        chosen = torch.cat([chosen, short])
     margin = float(margins.min())
-    multipliers = torch.zeros_like(margins).index_copy(0, chosen, shares)
+    multipliers = torch.zeros_like(labels).index_copy(0, places[chosen], shares)
     return Classifier(weights, margin, multipliers, max(bound / margin - 1, 0.0))
 
 
-def _solve(rows: Tensor, p: float, aim: float) -> tuple[Tensor, Tensor, float]:
+def _solve(rows: Tensor, p: float) -> tuple[Tensor, Tensor, float]:
     """Return the best weights and shares, and the bound that the shares give."""
     scaled, q = rows / rows.abs().max(), 1 / (1 - 1 / p) if p > 1 else math.inf
     lower, upper, least, idle = -math.inf, math.inf, math.inf, 0
@@ -103,13 +101,13 @@ def _solve(rows: Tensor, p: float, aim: float) -> tuple[Tensor, Tensor, float]:
             upper, best_shares = bound, shares
         gap = abs(upper / lower - 1) if lower > 0 else math.inf
         least, idle = (gap, 0) if gap < least / 2 else (least, idle + 1)
-        if gap < aim or (gap < PROMISED and idle > _PATIENCE):
+        if gap < _AIM or (gap < PROMISED and idle > _PATIENCE):
             break
         if count == _SUSPICIOUS and gap > 1:
             _require_separable(rows)
-    if gap > max(aim, PROMISED) or upper < _TOUCHING * rows.abs().max():
+    if gap > PROMISED or upper < _TOUCHING * rows.abs().max():
         _require_separable(rows)
-    if gap > max(aim, PROMISED):
+    if gap > PROMISED:
         raise RuntimeError(
             f"max_margin has not converged at p={p:g}: the margin lies between {lower:.7g} and {upper:.7g}. "
             "Try features of more equal sizes."
@@ -135,5 +133,7 @@ def _require_separable(rows: Tensor) -> None:
 def _candidates(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield ever better weights and multipliers. The barrier method takes over if a linear program stalls."""
     if p in (1, math.inf):
+        if len(rows) >= rows.shape[1] * (2 if p == 1 else 1):
+            yield from tall_margin(rows, p)
         yield from widest_margin(rows, p, q)
     yield from nearest_point(rows, q)

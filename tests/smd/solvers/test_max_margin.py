@@ -16,11 +16,9 @@ DEVICES = [
 ]
 
 
-def case(kind):
+def case(kind, shape=(30, 60)):
     rng = np.random.default_rng(0)
-    m, n = {"tall": (3000, 8), "one row": (1, 5), "one column": (9, 1), "crowded": (70, 40)}.get(
-        kind, (30, 60)
-    )
+    m, n = {"tall": (3000, 8), "one row": (1, 5), "one column": (9, 1), "crowded": (70, 40)}.get(kind, shape)
     X = rng.standard_normal((m, n))
     X = {
         "signs": np.sign(X),
@@ -52,7 +50,24 @@ KINDS = [
 @pytest.mark.parametrize("p", NORMS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_multipliers_prove_the_margin(kind, p):
-    X, y = case(kind)
+    assert_proved(*case(kind), p)
+
+
+@pytest.mark.parametrize("p", [1, 1.5, math.inf])
+@pytest.mark.parametrize("shape", [(130, 40), (2000, 40), (200_000, 10)], ids=str)
+@pytest.mark.parametrize("kind", ["plain", "signs", "repeats", "low rank", "columns", "rows"])
+def test_many_samples_with_a_tiny_margin(kind, shape, p):
+    assert_proved(*case(kind, shape), p)
+
+
+def test_repeated_samples_change_nothing_and_take_no_share():
+    X, y = case("signs", (100, 30))
+    once, often = max_margin(X, y, Lp(1.5)), max_margin(np.tile(X, (500, 1)), np.tile(y, 500), Lp(1.5))
+    assert_close(often.weights, once.weights, rtol=0, atol=1e-6)
+    assert often.multipliers.count_nonzero() <= 100
+
+
+def assert_proved(X, y, p):
     found = max_margin(X, y, Lp(p))
     weights, shares = found.weights.numpy(), found.multipliers.numpy()
     assert (np.linalg.norm(weights, p), shares.sum(), shares.min() >= 0) == pytest.approx((1, 1, True))
