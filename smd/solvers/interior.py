@@ -81,7 +81,7 @@ def tall_margin(rows: Tensor, p: float) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield what `widest_margin` does, for p = 1, 2 or ∞ and rows within ±1, where the rows are many.
 
     The unknowns are only the weights and the margin, so a step's time is linear in the number of rows,
-    and no rounding spoils a tiny margin. For p = 2 it maximises min(rows·w) − ‖w‖²/2.
+    and a tiny margin loses less to rounding. For p = 2 it maximises min(rows·w) − ‖w‖²/2.
     """
     (m, n), count = rows.shape, rows.shape[1] * (2 if p == 1 else 1)
     require_memory(f"The linear program for {m:,} samples", 24 * count * (m + 2 * count), rows.device)

@@ -1,4 +1,4 @@
-"""The few rows of A = y·X that decide the maximum margin. A wrong guess here costs only time."""
+"""The few rows of A = y·X that decide the maximum margin: a guess, and the check that completes it."""
 
 import math
 
