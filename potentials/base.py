@@ -3,13 +3,35 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from smd.potentials.coordinates import at_one, probes
+from smd.potentials.coordinates import at_one, attributes, probes
 from smd.potentials.roots import has_jump, invert, invert_expanding
+
+_MAPS = {"value", "mirror", "inverse"}
+# What a built-in potential answers from its formula, and so cannot answer for a subclass with other maps.
+_SHORTCUTS = (
+    *("maps_verified", "homogeneous_degree", "is_euclidean", "hyperparameter_names", "has_quick_forms"),
+    *(
+        "advance_weight",
+        "coordinate_shape",
+        "mirror_knots",
+        "needs_dual",
+        "require_invertible",
+        "unit_curvature",
+    ),
+)
+
+
+class Units(NamedTuple):
+    """The units in which a tensor sees its potential: the dual of w is dual·ψ′(w / weight)."""
+
+    weight: float | Tensor
+    dual: float | Tensor
 
 
 class Potential(ABC):
@@ -22,6 +44,8 @@ class Potential(ABC):
     Attributes:
         domain: The open interval of weights on which ψ′ is finite.
         unbound: Whether ψ depends on the features' variances, and has yet to get them from `bind`.
+        hyperparameter_names: The names of the attributes that hold numbers which may change during training.
+            They reach the fused step as arguments, so that a new value compiles nothing.
 
     Examples:
         >>> class Cosh(Potential):
@@ -33,6 +57,15 @@ class Potential(ABC):
 
     domain: tuple[float, float] = (-math.inf, math.inf)
     unbound: bool = False
+    hyperparameter_names: tuple[str, ...] = ()
+    maps_verified = False  # whether the maps are known to be right, so that checking them can be skipped
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.maps_verified and _MAPS & vars(cls).keys():
+            for name in _SHORTCUTS:
+                if name not in vars(cls):
+                    setattr(cls, name, vars(Potential)[name])
 
     @abstractmethod
     def value(self, w: Tensor) -> Tensor:
@@ -58,6 +91,62 @@ class Potential(ABC):
     def bind(self, variances: ArrayLike | Tensor) -> "Potential":
         """Return the potential for features with these variances, Σᵢᵢ. Most do not depend on them."""
         return self
+
+    def has_fixed_scale(self) -> bool:
+        """Return whether ψ has units of its own, so that `scale="auto"` keeps its first value.
+
+        A table has, and so has a domain that ends anywhere but at zero.
+        """
+        return any(0 < abs(end) < math.inf for end in self.domain)
+
+    # The rest is what the optimizers, the solvers and the theory ask of a potential. None needs overriding.
+
+    def coordinate_shape(self) -> torch.Size:
+        """Return the shape over which ψ varies, which is empty if all coordinates share one ψ."""
+        if self.maps_verified and not any(isinstance(value, Tensor) for value in attributes(self)):
+            return torch.Size()
+        return at_one(self).shape
+
+    def homogeneous_degree(self) -> float | None:
+        """Return the p for which ψ(w) is a multiple of |w|^p, or None if ψ is not known to be a power."""
+        return None
+
+    def is_euclidean(self) -> bool:
+        """Return whether the dual is the weight itself, so that mirror descent is gradient descent."""
+        return False
+
+    def has_quick_forms(self) -> bool:
+        """Return whether a kernel is faster if the hyperparameters' values are compiled into it."""
+        return False
+
+    def require_invertible(self) -> None:  # noqa: B027
+        """Raise a ValueError if the mirror map is known to have no inverse."""
+
+    def advance_weight(self, w: Tensor, z: Tensor, change: Tensor, units: Units) -> Tensor:
+        """Return the weight whose dual is z + change, where z was computed from w and is not stored.
+
+        A trip to the dual and back can round the same way at every step, which adds up to a drift. An
+        override avoids that by measuring the new weight from w. Here the trip divides, where a reciprocal
+        would be faster, so that its roundings cancel.
+        """
+        start = self.mirror(w / units.weight).to(w.dtype)
+        moved = start + change / units.dual
+        return torch.where(moved == start, w, units.weight * self.inverse(moved).to(w.dtype))
+
+    def mirror_knots(self) -> tuple[Tensor, Tensor] | None:
+        """Return the weights and duals at which ψ′ is known to bend, along a last dimension, or None."""
+        return None
+
+    def for_spectrum(self, variances: ArrayLike | Tensor) -> tuple["Potential", Tensor]:
+        """Return the potential as the theory takes it, and the variances at which it changes abruptly."""
+        return self, torch.empty(0, dtype=torch.float64, device="cpu")
+
+    def step_growth(self) -> float:
+        """Return the g from 0 to 1 for which a large weight's step grows as |w|^g. For ℓp that is 2 − p."""
+        points = [side * size for side in (1, -1) for size in (1, 1.25, 8, 10)]
+        rises = torch.cat([self.mirror(w) for w in probes(self, points)]).diff(dim=0)[::2]
+        growth = (8 * rises[::2] / rises[1::2]).log().nan_to_num(0) / math.log(8)
+        return round(growth.max().clamp(0, 1).item(), 9)
 
     def unit_curvature(self) -> float:
         """Return what a scaled potential is divided by.

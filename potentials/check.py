@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from smd.potentials.base import Potential, require_potential
-from smd.potentials.coordinates import at_one, probes
+from smd.potentials.coordinates import at_one, in_float64_reach, probes
 
 _ROUNDING = 64 * torch.finfo(torch.float64).eps
 _GAP = 1e-4  # between a weight and the neighbours that give its slopes, as a share of its size
+_FAR_SIZES = (
+    2 ** torch.cat([torch.arange(0, 10, device="cpu"), torch.arange(10, 61, 10, device="cpu")]).double()
+)
 _FEW_SIZES = torch.tensor([0.03, 0.11, 0.37, 0.9, 1.7], dtype=torch.float64, device="cpu")
 
 # A law takes weights and a tolerance, and yields where it is broken, with what that means.
@@ -22,8 +25,8 @@ def check_potential(potential: Potential, *, reach: float = 5.0, tolerance: floa
     """Raise a ValueError that lists what is wrong with a potential, and where.
 
     It checks that the maps work on each element and leave their argument alone, that `value` is
-    strictly convex, that `mirror` is its derivative, that `inverse` undoes `mirror`, and that `prox`
-    finds the minimum.
+    strictly convex, that `mirror` is its derivative and grows without bound, that `inverse` undoes
+    `mirror`, and that `prox` finds the minimum.
 
     Args:
         potential: The potential.
@@ -40,26 +43,57 @@ def check_potential(potential: Potential, *, reach: float = 5.0, tolerance: floa
         - value is not convex at w = ...
     """
     require_potential(potential)
-    sizes = torch.cat([torch.linspace(0.01, 1, 100), torch.logspace(-5, -2, 7)]).double() * reach
+    sizes = (
+        torch.cat(
+            [torch.linspace(0.01, 1, 100, device="cpu"), torch.logspace(-5, -2, 7, device="cpu")]
+        ).double()
+        * reach
+    )
     _require(potential, sizes, tolerance, _elementwise)
     _require(potential, sizes, tolerance, _finite)
     _require(potential, sizes, tolerance, _convex)
+    _require_unbounded(potential)
     _require(potential, sizes, tolerance, _derivative, _inverse, _prox)
 
 
 def require_trainable(potential: Potential) -> None:
     """Raise for the gross faults that would make SMD go wrong without a sign. This is quick."""
+    potential.require_invertible()
+    if potential.maps_verified:
+        return
     _require(potential, _FEW_SIZES, 1e-2, _elementwise, share=True)
     require_convex(potential)
+    _require_unbounded(potential)
     _require(potential, _FEW_SIZES, 1e-2, _inverse, share=True)
 
 
 def require_convex(potential: Potential) -> None:
     """Raise if a potential is plainly not convex. It may have straight pieces."""
-    _require(potential, _FEW_SIZES, 1e-2, partial(_convex, gaps=(0.5,)), share=True)
+    if not potential.maps_verified:
+        _require(potential, _FEW_SIZES, 1e-2, partial(_convex, gaps=(0.5,)), share=True)
+
+
+def _require_unbounded(potential: Potential) -> None:
+    """Raise if the mirror map levels off towards an end of the real line, as under a pseudo-Huber loss."""
+    potential = in_float64_reach(potential)
+    for side in (math.copysign(1, end) for end in potential.domain if math.isinf(end)):
+        with torch.no_grad():
+            duals = side * torch.cat([potential.mirror(w) for w in probes(potential, side * _FAR_SIZES)])
+        # A formula may overflow far out, so each coordinate is judged at its last finite rise.
+        rises = duals.diff(dim=0)
+        last = (rises.isfinite().cumprod(dim=0).sum(dim=0, keepdim=True) - 1).clamp(min=0)
+        bound = duals.gather(0, last)
+        level = rises.gather(0, last).abs() < 1e-5 * (bound - duals[0]).abs() + _ROUNDING * bound.abs()
+        if level.any():
+            raise ValueError(
+                f"{type(potential).__name__} is not a valid potential:\n- mirror is bounded: it levels off "
+                f"at {side * bound[level][0]:.4g}, so a dual that steps past that has no weight. Add a term "
+                "that grows faster than |w|, such as 0.01 * w**2."
+            )
 
 
 def _require(potential: Potential, sizes: Tensor, tolerance: float, *laws: _Law, share: bool = False) -> None:
+    potential = in_float64_reach(potential)
     low, high = potential.domain
     points = torch.cat([sizes, -sizes, sizes.new_zeros(1)])
     points = points[(low < points - 2 * _GAP * points.abs()) & (points + 2 * _GAP * points.abs() < high)]

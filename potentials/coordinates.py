@@ -8,6 +8,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from smd.potentials.devices import float64_device
+
 if TYPE_CHECKING:
     from smd.potentials.base import Potential
 
@@ -34,7 +36,9 @@ def as_parameter(name: str, given: ArrayLike | Tensor, zero_allowed: bool = Fals
 
 def matched(parameter: float | Tensor, w: Tensor) -> float | Tensor:
     """Return a parameter on the device and in the precision of the weights."""
-    return parameter.to(w.device, torch.result_type(w, 1.0)) if isinstance(parameter, Tensor) else parameter
+    return (
+        parameter.to(torch.result_type(w, 1.0)).to(w.device) if isinstance(parameter, Tensor) else parameter
+    )
 
 
 def describe(parameter: float | Tensor) -> str:
@@ -52,8 +56,27 @@ def attributes(potential: object) -> list[Any]:
     return found + [inner for value in found if hasattr(value, "mirror") for inner in attributes(value)]
 
 
+def replaced(potential: "Potential", **changes: Any) -> "Potential":
+    """Return a shallow copy with other attributes, which its constructor does not check."""
+    twin = object.__new__(type(potential))
+    vars(twin).update(vars(potential), **changes)
+    return twin
+
+
+def in_float64_reach(held: Any) -> Any:
+    """Return a potential that can be probed in float64: itself, or a copy whose tensors are on the CPU."""
+    if isinstance(held, Tensor):
+        return held.to(float64_device(held.device))
+    if not (isinstance(held, dict) or hasattr(held, "mirror")):
+        return held
+    parts = held if isinstance(held, dict) else vars(held)  # a module keeps its buffers in a dict
+    moved = {name: there for name, part in parts.items() if (there := in_float64_reach(part)) is not part}
+    return held if not moved else held | moved if isinstance(held, dict) else replaced(held, **moved)
+
+
 def at_one(potential: "Potential") -> Tensor:
     """Return ψ(1), which has the shape and the device of the potential's parameters."""
+    potential = in_float64_reach(potential)
     held = [value.device for value in attributes(potential) if isinstance(value, Tensor)]
     one = torch.ones((), dtype=torch.float64, device=held[0] if held else "cpu")
     try:

@@ -25,6 +25,9 @@ class ElasticNet(Potential):
 
     l1: float | Tensor = 1.0
 
+    hyperparameter_names = ("l1",)
+    maps_verified = True
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "l1", as_parameter("ElasticNet's l1", self.l1, zero_allowed=True))
 
@@ -42,6 +45,9 @@ class ElasticNet(Potential):
 
     def prox(self, v: Tensor, t: float | Tensor) -> Tensor:
         return _shrink(v, t * matched(self.l1, v)) / (1 + t)
+
+    def unit_curvature(self) -> float:
+        return 1.0
 
     def needs_dual(self, dtype: torch.dtype) -> bool:
         return True

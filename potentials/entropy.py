@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from smd.potentials.base import Potential
+from smd.potentials.base import Potential, Units
 from smd.potentials.coordinates import as_parameter, describe, matched
 
 
@@ -23,6 +23,7 @@ class Entropy(Potential):
     """
 
     domain = (0.0, math.inf)
+    maps_verified = True
 
     def value(self, w: Tensor) -> Tensor:
         return torch.where(w < 0, math.inf, torch.xlogy(w, w) - w + 1)
@@ -42,6 +43,9 @@ class Entropy(Potential):
             power = u.exp()
             u = u - (power + u - x) / (power + 1)
         return (step * u.exp()).to(torch.result_type(v, 1.0))
+
+    def unit_curvature(self) -> float:
+        return 1.0
 
     def needs_dual(self, dtype: torch.dtype) -> bool:
         return True
@@ -64,6 +68,9 @@ class Hypentropy(Potential):
 
     beta: float | Tensor = 1.0
 
+    hyperparameter_names = ("beta",)
+    maps_verified = True
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "beta", as_parameter("Hypentropy's beta", self.beta))
 
@@ -79,6 +86,19 @@ class Hypentropy(Potential):
 
     def inverse(self, z: Tensor) -> Tensor:
         return matched(self.beta, z) * z.sinh()
+
+    def advance_weight(self, w: Tensor, z: Tensor, change: Tensor, units: Units) -> Tensor:
+        # For z ≥ 0, sinh(z + δ) − sinh(z) = (e^δ − 1)(e^z + e^(−z−δ)) / 2, which needs no logarithm.
+        beta = matched(self.beta, w)
+        # This is written as in the mirror map, so that a kernel takes the square root once.
+        ratio = w * (1 / units.weight) * (1 / beta)
+        exp_dual = ratio.abs() + (1 + ratio * ratio).sqrt()
+        outwards = torch.where(w < 0, -change, change) * (1 / units.dual)
+        gain = outwards.expm1() * (exp_dual + 1 / (exp_dual * outwards.exp())) * (units.weight * beta / 2)
+        return torch.where(change == 0, w, w + torch.where(w < 0, -gain, gain))
+
+    def unit_curvature(self) -> float:
+        return (1 + torch.as_tensor(self.beta, dtype=torch.float64, device="cpu") ** 2).rsqrt().mean().item()
 
     def needs_dual(self, dtype: torch.dtype) -> bool:
         return False

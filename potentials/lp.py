@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smd.potentials.base import Potential
+from smd.potentials.base import Potential, Units
+from smd.potentials.series import grown, reach, root_order, rough_root
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 _FEW = 1000  # numbers, up to which NumPy's cheaper calls outweigh its slower arithmetic
@@ -32,6 +33,9 @@ class Lp(Potential):
 
     p: float
 
+    hyperparameter_names = ("p",)
+    maps_verified = True
+
     def __post_init__(self) -> None:
         if math.prod(getattr(self.p, "shape", ())) != 1:
             raise TypeError("Lp takes one p. For one at each coordinate, subclass Potential and hold them.")
@@ -45,10 +49,18 @@ class Lp(Potential):
     @property
     def invertible(self) -> bool:
         """Whether the mirror map has an inverse, as SMD needs."""
-        return 1 < self.p < math.inf
+        return not (_equals(self.p, 1) or _equals(self.p, math.inf))
+
+    def homogeneous_degree(self) -> float:
+        return self.p
+
+    def is_euclidean(self) -> bool:
+        return _equals(self.p, 2)
+
+    def has_quick_forms(self) -> bool:
+        return True  # many powers are a few products and a square root
 
     def require_invertible(self) -> None:
-        """Raise a ValueError that names a substitute if the mirror map has no inverse."""
         if not self.invertible:
             raise ValueError(
                 f"{self} is not strictly convex, so its mirror map has no inverse and SMD cannot train "
@@ -61,9 +73,9 @@ class Lp(Potential):
         return w.abs().pow(self.p) / self.p
 
     def mirror(self, w: Tensor) -> Tensor:
-        if self.p == math.inf:
+        if _equals(self.p, math.inf):
             return torch.where(w.abs() > 1, w * math.inf, 0 * w)
-        return w.sign() if self.p == 1 else _signed_power(w, self.p - 1)
+        return w.sign() if _equals(self.p, 1) else _signed_power(w, self.p - 1)
 
     def inverse(self, z: Tensor) -> Tensor:
         self.require_invertible()
@@ -83,6 +95,35 @@ class Lp(Potential):
         else:
             root = _solve_prox(torch, wide, step, self.p - 1)
         return root.to(torch.result_type(v, 1.0))
+
+    def advance_weight(self, w: Tensor, z: Tensor, change: Tensor, units: Units) -> Tensor:
+        # A power can be measured from any point on its curve, so take the old weight where that is near.
+        power = 1 / (self.p - 1)
+        if order := root_order(power, w.dtype):
+            return _advance_root(order, w, z, change, units)
+        growth, moved = change / z, z + change
+        near = growth.abs() < 0.5
+        ratio = torch.where(near, 1 + growth, moved * (1 / units.dual))
+        by_ratio = torch.where(near, w, units.weight) * self.inverse(ratio)
+        # Where 1 + growth would round most of the change away, two terms of the binomial series are exact.
+        by_series = w + w * growth * (power + power * (power - 1) / 2 * growth)
+        tiny = growth.abs() < torch.finfo(w.dtype).eps ** (1 / 3) / max(power, 1)
+        return torch.where(moved == z, w, torch.where(tiny, by_series, by_ratio))
+
+    def unit_curvature(self) -> float:
+        return self.p - 1
+
+
+def _advance_root(order: int, w: Tensor, z: Tensor, change: Tensor, units: Units) -> Tensor:
+    """For a whole p, one polynomial corrects either the old weight or a rough root of the new dual."""
+    moved = z + change
+    size = (moved * (1 / units.dual)).abs()
+    root, rest, whole = rough_root(size, order)
+    near = change.abs() < -reach(order)[0] * z.abs()
+    start = torch.where(near, w, (units.weight * root).copysign(moved))
+    growth = torch.where(near, change, rest) / torch.where(near, z, whole)
+    followed = torch.where(size < math.inf, grown(start, growth, order), moved * math.inf)
+    return torch.where(moved == z, w, followed)
 
 
 def _solve_prox(library: Any, v: Array, t: Array, power: float) -> Array:
@@ -110,4 +151,9 @@ def require_norm(potential: object) -> None:
 
 
 def _signed_power(x: Tensor, exponent: float) -> Tensor:
-    return x.abs().pow(exponent).copysign(x) if exponent != 1 else x.clone()
+    return x.clone() if _equals(exponent, 1) else x.abs().pow(exponent).copysign(x)
+
+
+def _equals(exponent: float | Tensor, number: float) -> bool:
+    """An exponent is a tensor while a kernel for all exponents is traced, and then takes no special form."""
+    return not isinstance(exponent, Tensor) and exponent == number

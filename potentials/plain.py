@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from smd.potentials.base import Potential, require_potential
-from smd.potentials.coordinates import probes
+from smd.potentials.coordinates import as_array, in_float64_reach, probes
 from smd.potentials.elastic_net import ElasticNet
 from smd.potentials.entropy import Entropy, Hypentropy
 from smd.potentials.lp import Lp
@@ -97,7 +97,7 @@ def from_plain(data: dict[str, Any], current: Potential) -> Potential:
 
 
 def _sample_duals(potential: Potential) -> list[float]:
-    samples = []
+    samples, potential = [], in_float64_reach(potential)
     for w in probes(potential, [-2.0, -0.3, 0.01, 0.7, 3.0]):
         duals = potential.mirror(w).detach().reshape(len(w), -1).cpu().double()
         # Uneven shares tell one order of the coordinates from another.
@@ -124,7 +124,7 @@ def _require_same(data: dict[str, Any], current: Potential) -> None:
 def _equal(own: Any, saved: Any) -> bool:
     if isinstance(own, Potential) or own is None or saved is None:
         return own is saved
-    return torch.equal(*(torch.as_tensor(x, dtype=torch.float64, device="cpu") for x in (own, saved)))
+    return np.array_equal(as_array(own), as_array(saved))
 
 
 def _reduce(potential: Potential) -> tuple[type, tuple[Any, ...]]:

@@ -101,7 +101,7 @@ class Polyline:
         key = (name, dtype, row.device)
         if key not in self._copies:
             table = self._layout[2][name]
-            self._copies[key] = table.reshape(len(table), -1).to(row.device, dtype)
+            self._copies[key] = table.reshape(len(table), -1).to(dtype).to(row.device)
         return embedding(row, self._copies[key]).unbind(-1)
 
     @cached_property

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.overrides import wrap_torch_function
 
+from smd.potentials.devices import widest_float
+
 _ROUNDING = 2 * torch.finfo(torch.float64).eps
 _TINY = torch.finfo(torch.float64).tiny
 
@@ -15,9 +17,10 @@ def invert(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
     """Return the x at which an increasing elementwise `function` reaches or jumps over `target`.
 
     The result is infinite where the function never gets there. A NaN from the function counts as
-    leaving its domain. The search is in float64, and the result has no gradient.
+    leaving its domain. The search is in float64 where the device has it, and the result has no gradient.
     """
-    search, dtype = Search(function, target.detach().double()), torch.result_type(target, 1.0)
+    search = Search(function, target.detach().to(widest_float(target.device)))
+    dtype = torch.result_type(target, 1.0)
     # Grow the bracket gently: far out, a formula's intermediate values overflow and it stops increasing.
     bound = torch.ones_like(search.side)
     while (growing := (search.miss(bound) < 0) & bound.isfinite()).any():

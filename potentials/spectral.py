@@ -10,6 +10,7 @@ from torch import Tensor
 
 from smd.potentials.base import Potential, require_potential, unbound_error
 from smd.potentials.coordinates import as_array, as_parameter
+from smd.potentials.devices import float64_device
 from smd.potentials.tabulated import Tables
 
 _FURTHEST = 2.0  # the factor by which a variance may miss its curve's, as an estimate would
@@ -111,6 +112,9 @@ class SpectralTables(Tables):
         twin.unbound, twin.variances = True, None
         return twin
 
+    def for_spectrum(self, variances: ArrayLike | Tensor) -> tuple[Self, Tensor]:
+        return self.bind(variances).unbind(), self.borders  # `bind` raises if the tables are for another
+
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))  # it shares the tables, which pickling would build again
         vars(twin).update(vars(self))
@@ -131,4 +135,6 @@ class SpectralTables(Tables):
 
 def _checked(variances: ArrayLike | Tensor) -> Tensor:
     checked = as_parameter("A variance", variances)
-    return torch.as_tensor(checked, dtype=torch.float64)
+    if isinstance(checked, Tensor):
+        return checked.to(float64_device(checked.device)).double()
+    return torch.tensor(checked, dtype=torch.float64, device="cpu")

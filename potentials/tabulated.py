@@ -7,11 +7,14 @@ from torch import Tensor
 
 from smd.potentials.base import Potential
 from smd.potentials.coordinates import as_array
+from smd.potentials.devices import widest_float
 from smd.potentials.polyline import Polyline
 
 
 class Tables(Potential):
     """Mirror maps with a row of knots each, of which `curve` picks one for each coordinate."""
+
+    maps_verified = True
 
     def __init__(self, weights: ArrayLike | Tensor, duals: ArrayLike | Tensor, ndim: int) -> None:
         name = type(self).__name__
@@ -40,8 +43,18 @@ class Tables(Potential):
         """Each coordinate's row, if there are several."""
         return None
 
+    def has_fixed_scale(self) -> bool:
+        return True
+
+    def coordinate_shape(self) -> torch.Size:
+        return torch.Size() if self.curve is None else self.curve.shape
+
+    def mirror_knots(self) -> tuple[Tensor, Tensor]:
+        rows = ... if self.curve is None else self.curve.cpu()
+        return self._weights[rows], self._duals[rows]
+
     def value(self, w: Tensor) -> Tensor:
-        bottom = self.inverse(torch.zeros((), dtype=torch.float64, device=w.device))
+        bottom = self.inverse(torch.zeros((), dtype=widest_float(w.device), device=w.device))
         area = self._mirror.integral(w, self.curve)
         return area - self._mirror.integral(bottom, self.curve).to(area.dtype)
 

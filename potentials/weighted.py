@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from smd.potentials.base import Potential, require_potential
-from smd.potentials.coordinates import as_parameter, at_one, describe, matched
+from smd.potentials.base import Potential, Units, require_potential
+from smd.potentials.coordinates import as_array, as_parameter, describe, matched
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,10 +26,14 @@ class Weighted(Potential):
     potential: Potential
     factors: float | Tensor
 
+    hyperparameter_names = ("potential", "factors")
+    maps_verified = True
+
     def __post_init__(self) -> None:
         require_potential(self.potential)
         object.__setattr__(self, "factors", as_parameter("Weighted's factors", self.factors))
         object.__setattr__(self, "domain", self.potential.domain)
+        object.__setattr__(self, "maps_verified", type(self).maps_verified and self.potential.maps_verified)
 
     def __repr__(self) -> str:
         return f"Weighted({self.potential}, {describe(self.factors)})"
@@ -46,12 +50,30 @@ class Weighted(Potential):
     def prox(self, v: Tensor, t: float | Tensor) -> Tensor:
         return self.potential.prox(v, t * matched(self.factors, v))
 
-    def unit_curvature(self) -> float:
-        if at_one(self.potential).ndim:
-            return super().unit_curvature()
-        return (
-            torch.as_tensor(self.factors, dtype=torch.float64).mean().item() * self.potential.unit_curvature()
+    def has_fixed_scale(self) -> bool:
+        return self.potential.has_fixed_scale()
+
+    def homogeneous_degree(self) -> float | None:
+        return self.potential.homogeneous_degree()
+
+    def has_quick_forms(self) -> bool:
+        return self.potential.has_quick_forms()
+
+    def require_invertible(self) -> None:
+        self.potential.require_invertible()
+
+    def advance_weight(self, w: Tensor, z: Tensor, change: Tensor, units: Units) -> Tensor:
+        return self.potential.advance_weight(
+            w, z, change, units._replace(dual=units.dual * matched(self.factors, w))
         )
+
+    def step_growth(self) -> float:
+        return self.potential.step_growth()
+
+    def unit_curvature(self) -> float:
+        if self.potential.coordinate_shape():
+            return super().unit_curvature()
+        return float(as_array(self.factors).mean()) * self.potential.unit_curvature()
 
     def needs_dual(self, dtype: torch.dtype) -> bool:
         return self.potential.needs_dual(dtype)

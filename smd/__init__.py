@@ -1,32 +1,32 @@
 """Stochastic mirror descent for PyTorch."""
 
-import sys
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from smd._after_import import after_import
 
 _SUBMODULES = ("kernels", "potentials", "theory")
 _HOMES = {
-    "SMD": "optimizer",
+    "SMD": "optim.sgd",
     "Classifier": "solvers.margin",
     "Interpolator": "solvers.interpolation",
     "KernelFit": "solvers.ridge",
-    "bregman_divergence": "measures",
-    "group_parameters": "groups",
+    "bregman_divergence": "optim.metrics",
+    "group_parameters": "optim.groups",
     "interpolate": "solvers.interpolation",
     "kernel_ridge": "solvers.ridge",
     "max_margin": "solvers.margin",
-    "total_potential": "measures",
+    "total_potential": "optim.metrics",
 }
 
 if TYPE_CHECKING:
     from smd import kernels as kernels
     from smd import potentials as potentials
     from smd import theory as theory
-    from smd.groups import group_parameters as group_parameters
-    from smd.measures import bregman_divergence as bregman_divergence
-    from smd.measures import total_potential as total_potential
-    from smd.optimizer import SMD as SMD
+    from smd.optim.groups import group_parameters as group_parameters
+    from smd.optim.metrics import bregman_divergence as bregman_divergence
+    from smd.optim.metrics import total_potential as total_potential
+    from smd.optim.sgd import SMD as SMD
     from smd.solvers.interpolation import Interpolator as Interpolator
     from smd.solvers.interpolation import interpolate as interpolate
     from smd.solvers.margin import Classifier as Classifier
@@ -46,6 +46,6 @@ else:
     def __dir__() -> list[str]:
         return sorted({*globals(), *_HOMES, *_SUBMODULES})
 
-    # This lets `torch.load` open saved potentials. The commands import torch only once they have work to do.
-    if not Path(*sys.argv[:1]).name.startswith("smd-"):
-        import_module("smd.potentials")
+
+# These register the classes that `torch.load` may open. They wait for torch, which `--help` does not need.
+after_import("torch", lambda: [import_module(f"smd.{name}") for name in ("potentials", "optim.precision")])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from smd import SMD
-from smd.fused import launch, source
+from smd._codegen import modules, program
 
 
 def pytest_configure():
@@ -43,9 +43,9 @@ def _backend(name, monkeypatch):
     if name == "interpreter":
         pytest.importorskip("triton")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
-        monkeypatch.setitem(launch.BACKENDS, "cpu", "triton")
+        monkeypatch.setitem(program.BACKENDS, "cpu", "triton")
         # Triton chooses the interpreter as a kernel's module is imported, so these must not be shared.
-        monkeypatch.setattr("smd.fused.triton_kernel.load", source.load.__wrapped__)
+        monkeypatch.setattr("smd._codegen.triton_kernel._import", modules.from_memory)
     return Backend("cuda" if name == "cuda" else "cpu", fused=name != "reference")
 
 

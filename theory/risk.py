@@ -3,12 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from smd.potentials import Lp, Potential, SpectralTables, Tabulated
+from smd.potentials import Potential
 from smd.potentials.base import require_potential
 from smd.potentials.check import require_convex
-from smd.potentials.coordinates import at_one
 from smd.theory.levels import Levels, settle
 from smd.theory.problem import Problem
 from smd.theory.system import System
@@ -52,16 +49,15 @@ def predict(problem: Problem, potential: Potential) -> Prediction:
         >>> round(predict(Problem(delta=0.3, sigma=0.3, prior=SparseGaussian(0.3)), Lp(1)).risk, 4)
         0.9053
     """
-    _check(potential, problem.levels)
+    require_potential(potential, bound=False)
     return predict_from(problem, potential, None)
 
 
 def predict_from(problem: Problem, potential: Potential, start: tuple[float, float] | None) -> Prediction:
     """Do the work of `predict`, from a guess of α² and θ if there is one."""
-    cuts = np.empty(0)
-    if isinstance(potential, SpectralTables):
-        potential.bind(problem.spectrum.values)  # it raises if the tables are for another spectrum
-        potential, cuts = potential.unbind(), potential.borders.numpy()
+    potential, borders = potential.for_spectrum(problem.spectrum.values)
+    _check(potential, problem.levels)
+    cuts = borders.numpy()
     systems: list[System] = []
 
     def solve(levels: Levels) -> float:
@@ -77,11 +73,9 @@ def predict_from(problem: Problem, potential: Potential, start: tuple[float, flo
 
 
 def _check(potential: Potential, levels: Levels) -> None:
-    require_potential(potential, bound=False)
-    if type(potential) in (Lp, Tabulated, SpectralTables):
-        return  # the checks would take longer than the solution
-    require_convex(potential.bind(levels.variances[:: math.ceil(len(levels) / 16), None]))
-    if not potential.unbound and at_one(potential).ndim:
+    if not potential.maps_verified:
+        require_convex(potential.bind(levels.variances[:: math.ceil(len(levels) / 16), None]))
+    if not potential.unbound and potential.coordinate_shape():
         raise ValueError(
             f"predict needs one ψ for all coordinates, but {potential} varies by coordinate. If that is "
             "with their variances, pass it unbound, as optimal_potential and ByVariance give it."

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smd.potentials import Lp, Potential
+from smd.potentials import Potential
 from smd.potentials.base import derivative
-from smd.potentials.tabulated import Tables
 from smd.theory.channel import Edges
 from smd.theory.levels import Levels
 from smd.theory.prior import Array, Indices
@@ -30,8 +29,7 @@ class Shrinkage:
     @staticmethod
     def of(potential: Potential, levels: Levels) -> "Shrinkage":
         """Return the map for any potential."""
-        clips = isinstance(potential, Lp) and potential.p == math.inf
-        return (Clip if clips else Shrinkage)(potential, levels)
+        return (Clip if potential.homogeneous_degree() == math.inf else Shrinkage)(potential, levels)
 
     def __call__(self, v: Array, level: Indices, theta: float) -> Array:
         """Return η(v)."""
@@ -72,10 +70,9 @@ class Shrinkage:
     def corners(self) -> tuple[Array, Indices]:
         """The points where kinks are likely, with their levels: a table's knots, or either side of zero."""
         level = np.arange(len(self._variances))
-        potential = self._at(level)
-        if isinstance(potential, Tables) and potential.weights.shape[-1] * len(level) <= _MOST_KNOTS:
-            rows = 0 * level if potential.curve is None else potential.curve.cpu().numpy().ravel()
-            graph = np.stack([np.atleast_2d(x.numpy())[rows] for x in (potential.weights, potential.duals)])
+        knots = self._at(level).mirror_knots()
+        if knots and (count := knots[0].shape[-1]) * len(level) <= _MOST_KNOTS:
+            graph = np.stack([x.reshape(-1, count).expand(len(level), -1).numpy() for x in knots])
         else:
             weights = np.tile([-1e-300, 1e-300], (len(level), 1))
             graph = np.stack([0 * weights, self._mirror(weights, level).round(100)])

@@ -8,7 +8,7 @@ import torchvision
 from torch import Tensor
 
 from smd.experiments.train.model import resnet18
-from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Potential
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Potential
 
 Shapes = list[tuple[int, ...]]
 
@@ -83,8 +83,8 @@ class PerTensorLoop:
             assert direction is not None
             if self._momentum:
                 direction = self.state[param]["buffer"].mul_(self._momentum).add_(direction)
-            if isinstance(self._potential, Lp):
-                power = self._potential.p - 1
+            if p := self._potential.homogeneous_degree():
+                power = p - 1
                 dual = param.abs().pow(power) * param.sign() - self._lr * direction
                 param.data = dual.abs().pow(1 / power) * dual.sign()
             else:

@@ -1,5 +1,6 @@
 """What every experiment of `smd-linear` shares: its problems, its potentials, and simulating them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,7 +28,7 @@ from smd.experiments.linear.fit import fit
 from smd.experiments.report import Report
 from smd.experiments.verdict import Verdict
 from smd.memory import require_memory
-from smd.potentials import Lp, Potential
+from smd.potentials import Potential
 from smd.theory import Data, Prediction, Prior, Problem, predict
 
 _LOG_EVERY = 50
@@ -145,7 +146,7 @@ class Study:
         named = setting.named
         if self.config.solver != "smd":
             return named
-        kinked = [p for p in named.values() if isinstance(p, Lp) and not p.invertible]
+        kinked = [p for p in named.values() if p.homogeneous_degree() in (1, math.inf)]
         if len(kinked) == len(named):
             kinked[0].require_invertible()
         return {name: potential for name, potential in named.items() if potential not in kinked}

@@ -5,7 +5,8 @@ import torch
 from torch.optim import SGD, lr_scheduler
 from torch.testing import assert_close
 
-from smd import SMD, fused
+from smd import SMD
+from smd._engine.launch import FusedBatch
 from smd.potentials import Lp
 from tests.cases import descend
 
@@ -43,8 +44,8 @@ def test_a_new_rate_builds_no_kernel_and_no_tables(kernel, monkeypatch):
     param = kernel.param(torch.randn(5))
     optimizer = kernel.optimizer([param], momentum=0.9, weight_decay=0.1, potential=Lp(3))
     descend(optimizer, [param], 1)
-    monkeypatch.delattr(fused, "build")
-    monkeypatch.setattr(fused.FusedBatch, "prepare", None)
+    monkeypatch.delattr("smd._engine.update.build")
+    monkeypatch.setattr(FusedBatch, "prepare", None)
     for lr in (1, 0, torch.tensor([0.5], device=kernel.device, dtype=torch.float64), 0.1):
         before = param.detach().clone()
         optimizer.param_groups[0].update(lr=lr, momentum=0.8, weight_decay=0.2)

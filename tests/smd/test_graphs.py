@@ -107,7 +107,7 @@ def test_a_cuda_graph_is_captured_after_a_checkpoint_has_undone_the_warm_up():
 
 
 def test_the_capture_of_a_first_step_is_refused(monkeypatch):
-    monkeypatch.setattr("smd.fused.capturing", lambda: True)
+    monkeypatch.setattr("smd.optim.stepper.capturing", lambda: True)
     params = [torch.ones(3)]
     with pytest.raises(RuntimeError, match="Take a step before the capture"):
         descend(SMD(params, momentum=0.9), params, 1)

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from smd import SMD, fused
+from smd import SMD
+from smd._engine.launch import FusedBatch
 from smd.experiments.bench.measure import PeakMemory
 from smd.potentials import Lp
 from tests.cases import descend
@@ -65,7 +66,7 @@ def test_gradients_that_come_and_go_need_no_new_tables(kernel, monkeypatch):
     params = [kernel.param(torch.zeros(3)) for _ in range(3)]
     optimizer = kernel.optimizer(params, lr=1)
     descend(optimizer, params, 1, size=0)
-    monkeypatch.setattr(fused.FusedBatch, "prepare", None)
+    monkeypatch.setattr(FusedBatch, "prepare", None)
     for param in params:
         optimizer.zero_grad()
         param.sum().backward()

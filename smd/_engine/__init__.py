@@ -1,0 +1,1 @@
+"""Runs an elementwise update over many tensors. It knows no optimizer or potential."""

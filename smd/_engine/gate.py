@@ -1,0 +1,47 @@
+"""Finding out that a pass has no tensor left to work on, so that it need not be launched."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from smd._codegen.program import Program
+from smd._engine.graphs import capturing
+
+_FIRST_LOOK_ON_A_GPU = 16
+
+
+class Gate:
+    """Looks at a program's gate after ever more launches.
+
+    A GPU's answer is read only at the next look, when it has long arrived, so no step waits for it.
+
+    Args:
+        program: The program.
+        exact: Look before every launch, and wait. Ranks that share a pass must stop it at the same step.
+    """
+
+    def __init__(self, program: Program, exact: bool) -> None:
+        self._column, self._exact = program.scalars.index(str(program.gate)), exact
+        self._launches, self._shut = 0, False
+        self._asked: tuple[Tensor, torch.cuda.Event] | None = None
+
+    def is_shut(self, scalars: Callable[[], list[Tensor]]) -> bool:
+        """Count a launch, and return whether the gate is known to be shut for all tensors."""
+        if not (self._shut or capturing()):
+            if self._exact or self._launches.bit_count() == 1:
+                self._shut = not self._look(torch.stack(scalars())[:, self._column] > 0)
+            self._launches += 1
+        return self._shut
+
+    def _look(self, is_open: Tensor) -> bool:
+        if self._exact or not is_open.is_cuda:
+            return is_open.is_meta or bool(is_open.any())
+        earlier, self._asked = self._asked, None
+        if self._launches >= _FIRST_LOOK_ON_A_GPU:
+            answer = is_open.any().to("cpu", non_blocking=True)
+            self._asked = answer, torch.cuda.current_stream(is_open.device).record_event()
+        if earlier is None:
+            return True
+        earlier[1].synchronize()
+        return bool(earlier[0])

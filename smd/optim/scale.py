@@ -1,0 +1,114 @@
+"""`scale="auto"`: how a tensor's scale s follows its size, in torch operations on the tensor's device.
+
+Each step measures the tensor as it passes, and the next step sets s from those measurements:
+
+    s = s − (SGD's step on the tensor's root mean square) / 2,  rising no further than that root mean square
+    s ≥ half the greatest root mean square so far
+    s ≥ g · the greatest weight so far / 16,  and  s ≥ g · the greatest step so far
+
+Here g is `Potential.step_growth`. The first line matters at large p, where small weights jitter: a scale that
+followed the size alone would take the jitter for growth, and raise it further. The last line matters near
+p = 1, where a step multiplies a weight by about exp(step / s).
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smd._codegen.program import Reduction, where_likely
+from smd.optim.direction import Move
+
+# What the state keeps for a tensor. The scale is 0 until a step has set it.
+SCALARS = (
+    "scale",
+    "target",
+    "floor",
+    "countdown",
+    "squares",
+    "slope",
+    "largest_weight",
+    "largest_step",
+    "size",
+)
+SIZE: dict[str, Reduction] = {"squares": "sum", "slope": "sum"}
+EXTREMES: dict[str, Reduction] = {"largest_weight": "max", "largest_step": "max"}
+
+# A tensor's first steps can differ by any factor, so each of them is measured before it is taken.
+STEPS_MEASURED_AHEAD = 16
+_HEADROOM = 16
+_PERIOD = 8  # steps between changes of the scale, where each change means computing the duals anew
+
+
+def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic: bool) -> dict[str, Tensor]:
+    """Return the new scalars, and the scales of this step and of the last one as "now" and "before".
+
+    Args:
+        numbers: The tensor's scalars and the coefficients.
+        fixed: Whether the scale keeps its first value.
+        steep: Whether g may be above 0.
+        periodic: Whether to change the scale only at every few steps, unless it is too low.
+    """
+    scale, countdown, lr = numbers["scale"], numbers["countdown"], numbers["lr"]
+    rms, started = _finite(numbers["squares"] / numbers["size"]).sqrt(), scale > 0
+    if fixed:
+        proposed = torch.where(started, scale, torch.where(rms > 0, rms, 1))
+        new = {"target": proposed}
+    else:
+        step = _finite(lr * numbers["largest_step"])
+        least = math.sqrt(torch.finfo(scale.dtype).tiny)  # so that the weights' squares can be measured
+        first = torch.where(rms > 0, rms, torch.where(step > 0, step.clamp(min=least), 0))
+        start = torch.where(started, numbers["target"], first)
+        floor = torch.maximum(numbers["floor"], torch.where(started, rms, first) / 2)
+        if steep:
+            extreme = torch.maximum(_finite(numbers["largest_weight"]) / _HEADROOM, step)
+            floor = torch.maximum(floor, numbers["step_growth"] * extreme)
+        fall = _finite(lr * numbers["persistence"] * numbers["slope"] / (2 * numbers["size"] * rms))
+        target = torch.maximum(
+            floor, torch.minimum(start - torch.where(started, fall, 0), start.maximum(rms))
+        )
+        proposed = torch.where(countdown < 0, torch.maximum(scale, floor), target) if periodic else target
+        new = {"target": target, "floor": floor}
+    # The countdown falls to zero, and from there goes round the period.
+    new |= {"scale": proposed, "countdown": torch.where(countdown > 1 - _PERIOD, countdown - 1, 0)}
+
+    # A step at rate 0 leaves the scale open, as does a zero tensor's with a zero gradient.
+    counts = (lr * torch.ones_like(scale) > 0) & (proposed > 0)
+    new = {name: torch.where(counts, value, numbers[name]) for name, value in new.items()}
+    now = torch.where(new["scale"] > 0, new["scale"], torch.where(proposed > 0, proposed, 1))
+    return new | {"now": now, "before": torch.where(started, scale, now)}
+
+
+def measure(
+    weight: Tensor, moved: Tensor, move: Move, persistence: Any, names: Mapping[str, Reduction]
+) -> dict[str, Tensor]:
+    """Return each element's terms of these measurements, for a step from `weight` to `moved`.
+
+    A step counts only as far as the gradient explains it. Weight decay on a large dual can be huge, and
+    is harmless.
+    """
+    terms = {"squares": moved * moved, "slope": move.gradient * weight}
+    if "largest_step" in names:
+        step = move.direction.abs()
+        if move.direction is not move.gradient:
+            explained = persistence * move.gradient.abs()
+            step = torch.where(step < explained, step, explained)
+        terms |= {"largest_weight": moved.abs(), "largest_step": step}
+    return terms
+
+
+def limited(weight: Tensor, moved: Tensor, change: Tensor, scale: Tensor, step_growth: Any) -> Tensor:
+    """Stop a weight that a sudden gradient would throw far out, before the scale has followed.
+
+    No step that the scale has allowed for comes near this limit.
+    """
+    reach = 3 * _HEADROOM * scale / step_growth
+    bound = weight.abs() + change.abs() + reach
+    return where_likely(moved.abs() <= reach, moved, moved.clamp(-bound, bound))
+
+
+def _finite(number: Tensor) -> Tensor:
+    """Pass over a measurement that is infinite or NaN, so that one such weight spoils no other."""
+    return torch.where(number.abs() < math.inf, number, 0)

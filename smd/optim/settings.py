@@ -1,0 +1,108 @@
+"""What follows from a parameter group's potential, scale and direction."""
+
+from collections.abc import Mapping
+from operator import is_
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smd._engine.update import Update
+from smd._torch import version_of
+from smd.optim.direction import Direction
+from smd.optim.precision import state_dtype
+from smd.optim.rule import Rule, Scaling
+from smd.optim.validation import curvature_of
+from smd.potentials.coordinates import in_float64_reach
+from smd.potentials.hyperparameters import form_of, values_of
+
+
+class Snapshot:
+    """A potential as it is now. Users replace potentials, and edit their own in place."""
+
+    def __init__(self, group: Mapping[str, Any]) -> None:
+        potential = group["potential"]
+        self._form, self.values = form_of(potential), values_of(potential)
+        self._versions = [version_of(x) for x in self._form if isinstance(x, Tensor) and not x.is_inference()]
+
+    @property
+    def classes(self) -> list[type]:
+        """The potential's class, and those of the potentials that it wraps."""
+        return [part for part in self._form if isinstance(part, type)]
+
+    def has_form_of(self, other: "Snapshot") -> bool:
+        """Return whether the two differ at most in their hyperparameters."""
+        same = len(self._form) == len(other._form) and all(map(is_, self._form, other._form))
+        return same and self._versions == other._versions
+
+
+class Settings:
+    """A group's updates and coefficients, for as long as its `options` and its potential stay the same.
+
+    Args:
+        group: The group, which has been checked.
+        direction: Its direction.
+        general: Whether the potential's hyperparameters have lately changed, though it has quick forms.
+            One kernel then serves all their values.
+        earlier: The settings that these replace, whose kernels are kept if they still serve.
+    """
+
+    def __init__(
+        self, group: Mapping[str, Any], direction: Direction, general: bool, earlier: "Settings | None"
+    ) -> None:
+        self.potential, self.snapshot = group["potential"], Snapshot(group)
+        self.options = (direction, general, group["scale"], group["fused"])
+        self._probed = in_float64_reach(self.potential)
+        self._direction, self._general = direction, general
+        self.shape = self._probed.coordinate_shape()
+
+        self.scaling: Scaling = "given"
+        if self.potential.is_euclidean() and not general:
+            self.scaling = "euclidean"
+        elif group["scale"] == "auto":
+            self.scaling = "fixed" if self.potential.has_fixed_scale() else "following"
+        growth = self._probed.step_growth() if self.scaling == "following" else 0.0
+        self.steep = self.scaling == "following" and (general or growth > 0)
+
+        compiled_in = self.snapshot.values if self.potential.has_quick_forms() and not general else []
+        arguments = [] if compiled_in else self.snapshot.values
+        self._hyperparameters = {f"hyperparameter{number}": x for number, x in enumerate(arguments)}
+        curvature = curvature_of(self.potential, group["scale"])
+        unit = 1.0 if group["scale"] in (None, "auto") else float(group["scale"])
+        self.coefficients = {
+            "curvature": curvature,
+            "step_growth": growth,
+            "weight_unit": unit,
+            "dual_unit": unit / curvature,
+            **self._hyperparameters,
+        }
+
+        self._key = (direction, general, self.scaling, self.steep, compiled_in, group["fused"])
+        self._stored: dict[torch.dtype, bool] = {}
+        self._updates: dict[tuple[torch.dtype, torch.dtype], Update] = {}
+        self.keeps_kernels = earlier is not None and self._serve_too(earlier)
+        if earlier and self.keeps_kernels:
+            self._updates = earlier._updates
+
+    def update(self, param: Tensor) -> Update:
+        """Return the update for a parameter's dtype and its gradient's."""
+        dtype = param.dtype
+        grad_dtype = (param.grad_dtype or dtype) if param.grad is None else param.grad.dtype
+        if (dtype, grad_dtype) not in self._updates:
+            names, stored = tuple(self._hyperparameters), self._is_stored(dtype)
+            rule = Rule(self._direction, self.potential, names, self.scaling, self.steep, stored, dtype)
+            self._updates[dtype, grad_dtype] = rule.update(grad_dtype)
+        return self._updates[dtype, grad_dtype]
+
+    def _is_stored(self, dtype: torch.dtype) -> bool:
+        if dtype not in self._stored:
+            self._stored[dtype] = (
+                self._general or dtype != state_dtype(dtype) or self._probed.needs_dual(dtype)
+            )
+        return self._stored[dtype]
+
+    def _serve_too(self, earlier: "Settings") -> bool:
+        """Return whether the kernels of other settings are those that these would build."""
+        if self._key != earlier._key or not self.snapshot.has_form_of(earlier.snapshot):
+            return False
+        return all(self._is_stored(dtype) == stored for dtype, stored in earlier._stored.items())

@@ -1,0 +1,170 @@
+"""The step of one parameter group: it follows the group's options, checks its tensors and runs the engine."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smd._engine.graphs import capturing
+from smd._engine.guards import Operands, State
+from smd._engine.plan import Job, Plan
+from smd.optim.direction import Direction
+from smd.optim.scale import STEPS_MEASURED_AHEAD
+from smd.optim.settings import Settings, Snapshot
+from smd.optim.state import make_state, migrate, present_scale
+from smd.optim.validation import check_geometry, check_parameter, check_range, check_shapes, name_of
+from smd.potentials import Potential
+
+Group = dict[str, Any]
+
+# After a change of p, a group counts down this many steps on one kernel for all p, before it compiles
+# the quick form of its own. The count is saved with the group, as the two kernels round differently.
+GENERAL_STEPS_KEY, _GENERAL_STEPS = "general_kernel_steps", 1000
+
+
+@contextmanager
+def on_the_host() -> Iterator[None]:
+    """Keep the tensors that planning makes on the CPU, whatever torch's default device is."""
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        yield
+
+
+class Stepper:
+    """Steps one group. A parameter joins at its first gradient.
+
+    Args:
+        direction: The optimizer's kind of direction.
+        check_options: Raises if a group's options are not valid.
+    """
+
+    def __init__(self, direction: type[Direction], check_options: Callable[[Group], None]) -> None:
+        self._direction, self._check_options = direction, check_options
+        self._plan, self._jobs = Plan(), dict[int, Job]()
+        self._settings: Settings | None = None
+        self._last: Snapshot | None = None  # the potential at the last step
+        self._changing = False  # whether it was another at the step before
+        self._joined: dict[Tensor, torch.dtype] = {}
+        self._in_range: dict[Tensor, torch.dtype] = {}
+        self._unchecked: list[int] = []
+
+    @property
+    def prepared(self) -> bool:
+        """Whether the next step will leave the state's entries and their addresses as they are."""
+        return self._plan.prepared
+
+    def loaded(self, group: Group) -> None:
+        """Go on from a checkpoint, as if the last step had been taken with its potential."""
+        self._last = Snapshot(group)
+
+    def general_steps(self, group: Group, snapshot: Snapshot) -> int:
+        """Return for how many steps, the next included, one kernel is to serve all hyperparameters."""
+        last = self._last
+        changed = last is not None and snapshot.values != last.values and snapshot.classes == last.classes
+        return (
+            _GENERAL_STEPS
+            if changed and group["potential"].has_quick_forms()
+            else group.get(GENERAL_STEPS_KEY, 0)
+        )
+
+    def refresh(self, group: Group, state: State, state_is_valid: bool) -> Operands:
+        """Get ready for a step. Whatever can fail does so here, before a weight changes."""
+        keeps_kernels = self._follow_options(group)
+        operands = self._plan.operands(group["params"], state, keep=keeps_kernels and state_is_valid)
+        if not self._plan.prepared:
+            with on_the_host(), torch.no_grad():
+                self._split(group, operands)
+        if self._unchecked and not capturing() and group["lr"] != 0:
+            with on_the_host(), torch.no_grad():
+                self._check_ranges(group, state)
+        return operands
+
+    def step(self, group: Group, operands: Operands) -> None:
+        """Update every parameter that has a gradient."""
+        settings = self._settings
+        assert settings is not None
+        if not self._plan.prepared:
+            # State made in inference mode could not be updated by a later step outside it.
+            with torch.inference_mode(False), torch.no_grad():
+                for member, job in self._jobs.items():
+                    param, ahead = operands.params[member], STEPS_MEASURED_AHEAD if settings.steep else 1
+                    make_state(param, operands.state[param], job.update, ahead)
+                    self._joined[param] = param.dtype
+                self._plan.prepare(operands)
+        shared = {"lr": group["lr"], **settings.coefficients}
+        self._plan.step(operands, lambda first: shared | self._direction.coefficients(group, first))
+        if group.get(GENERAL_STEPS_KEY, 0) > 0 and not capturing():
+            group[GENERAL_STEPS_KEY] -= 1
+
+    def _follow_options(self, group: Group) -> bool:
+        """Bring the settings up to date, and return whether the kernels are still the same."""
+        if not isinstance(group["potential"], Potential):
+            self._check_options(group)
+        earlier, snapshot, direction = self._settings, Snapshot(group), self._direction.of(group)
+        general_steps = self.general_steps(group, snapshot)
+        options = (direction, general_steps > 0, group["scale"], group["fused"])
+        same_potential = (
+            earlier and snapshot.values == earlier.snapshot.values and snapshot.has_form_of(earlier.snapshot)
+        )
+        was_changing, self._changing = self._changing, False
+        if earlier and same_potential and options == earlier.options:
+            self._last = earlier.snapshot
+            return True
+        with on_the_host():
+            # Hyperparameters that change at every step must not make the GPU wait at every step.
+            (check_geometry if earlier and options == earlier.options else self._check_options)(group)
+            self._settings = Settings(group, direction, general_steps > 0, earlier)
+        if general_steps:
+            group[GENERAL_STEPS_KEY] = general_steps
+        if not (was_changing and self._settings.keeps_kernels):
+            self._in_range, self._unchecked = {}, list(self._jobs)
+        self._last, self._changing = self._settings.snapshot, earlier is not None
+        return self._settings.keeps_kernels
+
+    def _split(self, group: Group, operands: Operands) -> None:
+        params = operands.params
+        self._joined, self._in_range = (
+            {x: seen[x] for x in params if x in seen} for seen in (self._joined, self._in_range)
+        )
+        jobs = (self._job(group, operands, member) for member in range(len(params)))
+        self._jobs = {member: job for member, job in enumerate(jobs) if job}
+        self._unchecked = [x for x in self._jobs if self._in_range.get(params[x]) != params[x].dtype]
+        self._plan.split(operands, self._jobs, group["fused"])
+
+    def _job(self, group: Group, operands: Operands, member: int) -> Job | None:
+        """Return a parameter's update, or None if it takes no part."""
+        assert self._settings is not None
+        param, grad = operands.params[member], operands.grads[member]
+        state, joined = operands.state.get(param, {}), self._joined.get(param) == param.dtype
+        if grad is None and not (joined and param.requires_grad):
+            return None
+        check_parameter(group, member, self._settings.shape)
+        update, own_keys = self._settings.update(param), self._settings.options[0].state_keys
+        check_shapes(group, member, {"gradient": param.grad})
+        check_shapes(group, member, {key: state.get(key) for key in own_keys}, may_grow=True)
+        migrate(param, state, group["potential"])
+        keys = (*update.state_keys, *filter(None, [update.scalars_key]))
+        started = joined and all(state.get(key) is not None for key in keys)
+        if grad is not None and not started and capturing():
+            raise RuntimeError(
+                f"A CUDA graph cannot capture the first step of {name_of(group, member)}, which makes "
+                "the state. Take a step before the capture."
+            )
+        first = any(state.get(key) is None for key in own_keys)
+        return Job(update, first) if started or grad is not None else None
+
+    def _check_ranges(self, group: Group, state: State) -> None:
+        """Reading the weights waits for the device, so only a tensor's first step at a rate above 0 does."""
+        settings = self._settings
+        assert settings is not None
+        for member in self._unchecked:
+            param = group["params"][member]
+            if param.numel() and not param.is_meta and settings.scaling != "euclidean":
+                entry = state.get(param, {})
+                trained = "dual" in entry and (group["scale"] != "auto" or present_scale(entry) > 0)
+                check_range(
+                    group, member, entry, settings.coefficients["curvature"], not settings.shape, trained
+                )
+            self._in_range[param] = param.dtype
+        self._unchecked = []

@@ -1,0 +1,96 @@
+"""The CUDA kernel as far as it can be checked without a GPU, and what only a GPU shows."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from smd import SMD
+from smd._codegen import modules, program
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
+from tests.cases import BOUND, CROWDED, OPTIMAL, ValueOnly, descend
+
+triton = pytest.importorskip("triton")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Send CPU tensors down the CUDA path up to the launch, and collect the kernels compiled for an H100."""
+    driver = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: triton.backends.compiler.GPUTarget("cuda", 90, 32),
+    )
+    kernels, run = [], triton.JITFunction.run
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(
+        triton.JITFunction,
+        "run",
+        lambda *args, **kwargs: kernels.append(run(*args, **kwargs | {"warmup": True})),
+    )
+    monkeypatch.setitem(program.BACKENDS, "cpu", "triton")
+    monkeypatch.setattr("smd._codegen.triton_kernel._import", modules.from_memory)
+    return kernels
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "potential",
+    [Lp(1.1), Lp(3), Lp(10), OPTIMAL, CROWDED, ElasticNet(), Hypentropy(torch.ones(5000)), Entropy(), BOUND],
+)
+def test_the_kernel_compiles_once_for_sm_90_and_moves_16_bytes_at_a_time(compiled, potential, dtype):
+    params = [torch.rand(5000).add(1).to(dtype)]
+    optimizer = SMD(params, momentum=0.9, potential=potential, fused=True)
+    for lr in (0.1, 1, 0):
+        optimizer.param_groups[0]["lr"] = lr
+        descend(optimizer, params, 1)
+    (kernel,) = set(compiled)
+    assert kernel.asm["cubin"]
+    assert ".target sm_90" in kernel.asm["ptx"]
+    real, vector = ("fp64", "v2.b64") if dtype == torch.float64 else ("fp32", "v4.b32")
+    assert kernel.src.signature["lr_given"] == real
+    assert f"ld.global.{vector}" in kernel.asm["ptx"]
+    assert f"st.global.{vector}" in kernel.asm["ptx"]
+    whole_blocks, _ = kernel.asm["ttgir"].split("} else {")
+    # Tensors of two widths fill a thread differently: a 16-bit weight and its state, or float64 and an index.
+    if dtype == torch.float32 or (dtype == torch.float64 and potential is not BOUND):
+        assert "convert_layout" not in whole_blocks  # a detour through shared memory
+
+
+def test_a_search_for_the_inverse_compiles_as_a_loop(compiled):
+    params = [torch.randn(5000)]
+    descend(SMD(params, potential=ValueOnly(), fused=True), params, 1)
+    assert compiled[0].asm["cubin"]
+    assert "scf.for" in compiled[0].asm["ttir"]
+
+
+@needs_gpu
+@pytest.mark.parametrize("potential", [Lp(1.1), Lp(10), OPTIMAL], ids=repr)
+def test_only_the_first_step_waits_for_the_gpu(potential):
+    params = [torch.randn(size, device="cuda") for size in (10, 5000, 100_000)]
+    optimizer = SMD(params, lr=0.1, momentum=0.9, potential=potential)
+    descend(optimizer, params, 1)
+    before = params[2].clone()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for _ in range(3):
+            for param in params:
+                param.grad = torch.randn_like(param)
+            optimizer.step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not torch.equal(params[2], before)
+
+
+@needs_gpu
+def test_steps_queued_behind_a_busy_gpu_each_see_their_own_gradients():
+    param = torch.zeros(5000, device="cuda")
+    grads = [torch.full_like(param, number) for number in range(20)]
+    optimizer = SMD([param], lr=1.0)
+    for grad in grads:
+        torch.cuda._sleep(10_000_000)
+        param.grad = grad
+        optimizer.step()
+    assert not torch.cuda.current_stream().query()
+    assert (param == -sum(range(20))).all()
