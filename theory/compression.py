@@ -34,13 +34,17 @@ def prune(weights: Tensor, share: float) -> Tensor:
 
 
 def quantize(weights: Tensor, bits: int) -> Tensor:
-    """Return the weights rounded to 2^bits even levels about zero, spaced to give the least squared change.
+    """Return the weights rounded to the uniform grid of that many bits which gives the least squared change.
 
-    One bit leaves each weight's sign, times their mean size. Zero rounds upwards.
+    From two bits up, the levels are a step times the signed integers −2^(bits − 1), …, 2^(bits − 1) − 1. The
+    step may be negative, which puts the extra level above zero. One bit leaves each weight's sign, times the
+    mean size of the non-zero weights. Exact zeros stay zero at any number of bits.
 
     Examples:
-        >>> quantize(torch.tensor([3.0, -1.0]), bits=1)
-        tensor([ 2., -2.])
+        >>> quantize(torch.tensor([3.0, 0.0, -1.0]), bits=1)
+        tensor([ 2.,  0., -2.])
+        >>> quantize(torch.tensor([4.0, 2.0, -0.1, -2.0]), bits=2)
+        tensor([ 4.,  2.,  0., -2.])
     """
     tensor, values = torch.as_tensor(weights).detach(), as_array(weights)
     if not np.isfinite(values).all():
@@ -56,30 +60,40 @@ def require_share(share: float) -> None:
 
 
 def rounded(values: Array, step: float, bits: int) -> Array:
-    """Return the nearest of the levels ±step/2, ±3·step/2 and so on."""
+    """Return the nearest level of `quantize`'s grid for each value."""
     half = 2 ** (bits - 1)
-    return np.asarray(step * (np.floor(values / (step or 1)).clip(-half, half - 1) + 0.5))
+    codes = np.sign(values) if bits == 1 else np.rint(values / (step or 1)).clip(-half, half - 1)
+    return np.asarray(step * codes + 0.0)  # the sum turns −0 into 0
 
 
 def best_step(values: Array, mass: Array | None, bits: int) -> float:
-    """Return the spacing of the levels that changes values with these probabilities, or equal ones, least."""
+    """Return the step of the grid that changes values with these probabilities, or equal ones, least."""
     if not (isinstance(bits, int | np.integer) and 1 <= bits <= _MOST_BITS):
         raise ValueError(f"bits must be a whole number from 1 to {_MOST_BITS}, got {bits!r}.")
-    if not values.any():
+    if not (nonzero := values != 0).any():
         return 0.0
-    sizes = np.sort(np.abs(values))
-    mass = np.ones(len(sizes)) if mass is None else mass[np.argsort(np.abs(values))]
-    below = [np.concatenate([[0], np.cumsum(terms)]) for terms in (mass, mass * sizes)]
-    levels = np.arange(2 ** (bits - 1)) + 0.5
+    values, mass = values[nonzero], None if mass is None else mass[nonzero]
+    mean_size, largest = float(np.average(np.abs(values), weights=mass)), np.abs(values).max()
+    if bits == 1:
+        return mean_size
+    half, ordered = 2 ** (bits - 1), np.sort(values) / largest
+    mass = np.ones(len(values)) if mass is None else mass[np.argsort(values)]
+    below = [np.concatenate([[0], np.cumsum(terms)]) for terms in (mass, mass * ordered)]
 
     def change(step: float) -> float:
         """Return the squared change, less a constant."""
-        ends = np.append(np.searchsorted(sizes, step * (levels - 0.5)), len(sizes))
+        levels = abs(step) * (np.arange(-half, half) + (step < 0))
+        ends = np.concatenate([[0], np.searchsorted(ordered, levels[1:] - abs(step) / 2), [len(ordered)]])
         counts, sums = (np.diff(running[ends]) for running in below)
-        return float(step**2 * (counts @ levels**2) - 2 * step * (sums @ levels))
+        return float(counts @ levels**2 - 2 * (sums @ levels))
 
-    # The change has many local minima, so search a grid first. The top level lies beyond the mean size.
-    grid = np.geomspace(below[1][-1] / below[0][-1] / 1.1, 1.5 * sizes[-1], 100) / levels[-1]
-    best = int(np.argmin([change(step) for step in grid]))
-    bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    return float(minimize_scalar(change, bounds=bounds, options={"xatol": math.ulp(bounds[0])}).x)
+    # The change has many local minima, so search a grid first. The outermost level lies beyond the mean size.
+    # The grid includes the steps that put the largest size on a level, as plain rounding does.
+    sizes = np.geomspace(mean_size / largest / (1.1 * half), 1.5 / (half - 1), 100)
+    sizes, steps = np.union1d(sizes, [1 / half, 1 / (half - 1)]), []
+    for grid in (sizes, -sizes[::-1]):
+        best = int(np.argmin([change(step) for step in grid]))
+        bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+        refined = minimize_scalar(change, bounds=bounds, options={"xatol": math.ulp(bounds[0])}).x
+        steps += [grid[best], refined]
+    return float(largest * min(steps, key=change))

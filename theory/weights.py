@@ -151,6 +151,9 @@ class WeightDistribution:
     def quantized_risk(self, bits: int) -> float:
         """Return the risk after `quantize` has rounded the weights to that many bits."""
         channel, w = _view(self._system, parts=max(1, 256 // len(self._system.levels)))
+        # A node on the edge of a panel can have a weight of zero, without being part of an atom there.
+        in_atom = ~w[:, 1:-1].any(axis=1, keepdims=True)
+        w = np.where(in_atom, 0, np.where(w == 0, 1e-300, w))
         step = best_step(w.ravel(), channel.mass.ravel(), bits)
         return self.risk_after(lambda w: rounded(w, step, bits))
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import optimize, stats
 
 from smd.potentials import ElasticNet, Entropy, Lp, Potential
 from smd.theory import (
@@ -117,10 +117,70 @@ def test_exact_interpolators_have_the_predicted_risk_once_compressed(problem, po
         assert off_by([data.risk(quantize(w, bits)) for data, w in runs], weights.quantized_risk(bits)) < 3.5
 
 
-@pytest.mark.parametrize(("bits", "step"), [(1, 1.596), (2, 0.9957), (3, 0.5860), (4, 0.3352)])
-def test_gaussian_weights_get_the_steps_of_maxs_optimal_uniform_quantiser(bits, step):
+def gaussian_grid(bits):
+    """Return the step and the mean squared error of the best signed-integer grid for N(0, 1)."""
+    codes = np.arange(-(2 ** (bits - 1)), 2 ** (bits - 1))
+
+    def error(step):
+        edges = np.array([-np.inf, *(step * (codes[1:] - 0.5)), np.inf])
+        masses, moments = np.diff(stats.norm.cdf(edges)), -np.diff(stats.norm.pdf(edges))
+        return 1 - 2 * step * codes @ moments + step**2 * codes**2 @ masses
+
+    best = optimize.minimize_scalar(error, bounds=(0.05, 2), options={"xatol": 1e-10})
+    return best.x, best.fun
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4])
+def test_gaussian_weights_get_the_optimal_grid_of_signed_integers(bits):
     levels = quantize(torch.from_numpy(stats.norm.ppf((np.arange(100_000) + 0.5) / 100_000)), bits).unique()
-    assert levels.diff().tolist() == pytest.approx([step] * (2**bits - 1), rel=5e-4)
+    assert 0 in levels
+    assert levels.diff().tolist() == pytest.approx([gaussian_grid(bits)[0]] * (2**bits - 1), rel=5e-4)
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4])
+def test_the_quantized_risk_of_gaussian_weights(bits):
+    # W is normal, and B's mean given W is slope·W. At the best step, E[Q(W)·W] = E[Q(W)²].
+    weights, variance = predict(Problem(0.4, 0.5, Gaussian()), Lp(2)).weights, 0.4 + 0.25 * 0.4 / 0.6
+    kept, slope = variance * (1 - gaussian_grid(bits)[1]), 0.4 / variance
+    assert weights.quantized_risk(bits) == pytest.approx(1.25 + (1 - 2 * slope) * kept, rel=5e-4)
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4, 8, 16])
+def test_pruned_weights_stay_zero_and_do_not_move_the_grid(bits):
+    weights = prune(torch.randn(2000), 0.9)
+    changed = quantize(weights, bits)
+    assert not changed[weights == 0].any()
+    assert changed[weights != 0].equal(quantize(weights[weights != 0], bits))
+    assert len(changed[weights != 0].unique()) <= 2**bits
+    assert not quantize(torch.zeros(3), bits).any()
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4, 8])
+@pytest.mark.parametrize("unit", [1e-200, 1.0, -1.0, 1e200])
+def test_the_grid_beats_plain_rounding_in_any_units(bits, unit):
+    normal = torch.randn(500, dtype=torch.float64)
+    for weights in (normal, prune(normal, 0.9), normal**3, normal.abs(), normal.sign(), normal[:3]):
+        step = weights.abs().max() / (2 ** (bits - 1) - 1)
+        plain = ((weights / step).round() * step - weights).norm()
+        assert (quantize(weights * unit, bits) / unit - weights).norm() <= plain + 1e-6
+
+
+@every_case
+def test_quantize_gives_the_predicted_risk_on_a_large_sample_of_the_limit(problem, potential):
+    weights = predict(problem, potential).weights
+    w, beta, variances = weights.sample(20_000 if isinstance(potential, ValueOnly) else 200_000)
+    for bits in (1, 2, 4):
+        errors = problem.sigma**2 + variances * (quantize(torch.from_numpy(w), bits).numpy() - beta) ** 2
+        assert off_by(errors, weights.quantized_risk(bits)) < 3.5
+
+
+def test_the_atom_at_zero_stays_there_at_one_bit():
+    # Half of ℓ1's weights are zero, and the others become ±size.
+    problem = Problem(0.5, 0.3, Laplace())
+    weights = predict(problem, Lp(1)).weights
+    size = weights.expect(lambda w, beta, _: abs(w)) / 0.5
+    expected = 0.3**2 + weights.expect(lambda w, beta, _: (size * np.sign(w) - beta) ** 2)
+    assert weights.quantized_risk(1) == pytest.approx(expected, rel=1e-6)
 
 
 def test_compression_keeps_the_shape_and_the_dtype_and_the_original():
