@@ -9,8 +9,11 @@ _SUBMODULES = ("kernels", "potentials", "theory")
 _HOMES = {
     "SMD": "optimizer",
     "Classifier": "solvers.margin",
+    "InconsistentError": "solvers.errors",
     "Interpolator": "solvers.interpolation",
     "KernelFit": "solvers.ridge",
+    "NotConvergedError": "solvers.errors",
+    "NotSeparableError": "solvers.errors",
     "bregman_divergence": "measures",
     "group_parameters": "groups",
     "interpolate": "solvers.interpolation",
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
     from smd.measures import bregman_divergence as bregman_divergence
     from smd.measures import total_potential as total_potential
     from smd.optimizer import SMD as SMD
+    from smd.solvers.errors import InconsistentError as InconsistentError
+    from smd.solvers.errors import NotConvergedError as NotConvergedError
+    from smd.solvers.errors import NotSeparableError as NotSeparableError
     from smd.solvers.interpolation import Interpolator as Interpolator
     from smd.solvers.interpolation import interpolate as interpolate
     from smd.solvers.margin import Classifier as Classifier

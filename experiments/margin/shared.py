@@ -7,7 +7,7 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig
 from scipy.special import expit, ndtr
 
-from smd import Classifier, max_margin
+from smd import Classifier, NotSeparableError, max_margin
 from smd.experiments.checks import as_numbers, require_choice, require_counts, require_number
 from smd.experiments.margin.learners import LOG_LOSSES
 from smd.experiments.report import Report
@@ -63,5 +63,5 @@ def classifier(data: LabelledData, potential: Lp) -> Classifier | None:
     """Return the maximum-margin classifier, or None if this draw happens not to be separable."""
     try:
         return max_margin(data.X, data.y, potential)
-    except ValueError:
+    except NotSeparableError:
         return None

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 _BLOCK = 128
+_CONDITION = 1e5  # of a Gram matrix that the solvers can start from
 
 
 def least_eigenvalue(factor: Tensor) -> float:
@@ -27,11 +28,26 @@ def factorise(rows: Tensor, weights: Tensor, extra: Tensor | float = 0.0) -> Ten
     return result
 
 
+def factor_if_well_conditioned(rows: Tensor, error: float = 0.0) -> Tensor | None:
+    """Return the Cholesky factor of rows·rowsᵀ, unless it is nearly singular, or within a relative error."""
+    if len(rows) > rows.shape[1]:
+        return None
+    gram = lower_gram(rows)
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    least = (gram.diagonal().max() / _CONDITION).maximum(error**2 * gram.trace())
+    return factor if not failed and least_eigenvalue(factor) > least else None
+
+
 def solve(factor: Tensor, right_side: Tensor) -> Tensor:
     """Return the solution of the equations that have this Cholesky factor."""
+    half = solve_triangular(factor, right_side, upper=False)  # `cholesky_solve` copies the factor
+    return solve_triangular(factor.T, half, upper=True)
+
+
+def solve_triangular(matrix: Tensor, right_side: Tensor, upper: bool) -> Tensor:
+    """Return the solution for a vector, or for each column of a matrix."""
     columns = right_side if right_side.ndim == 2 else right_side[:, None]
-    half = torch.linalg.solve_triangular(factor, columns, upper=False)  # `cholesky_solve` copies the factor
-    result: Tensor = torch.linalg.solve_triangular(factor.T, half, upper=True).view_as(right_side)
+    result: Tensor = torch.linalg.solve_triangular(matrix, columns, upper=upper).view_as(right_side)
     return result
 
 

@@ -12,20 +12,27 @@ from torch import Tensor
 
 from smd.solvers.cholesky import factorise, solve
 from smd.solvers.interior import longest
+from smd.solvers.qr import GradedQR
+from smd.solvers.rank import SUM_ROUNDING
 
 _STEPS = 1000
 _LAST_GAP = 1e-11
 
 
-def nearest_point(rows: Tensor, q: float) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield ever better weights, and the rows' shares λ."""
+def nearest_point(rows: Tensor, q: float, by_qr: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield ever better weights, and the rows' shares λ.
+
+    `by_qr` finds each step by a QR factorisation. That is several times slower than the normal equations,
+    but accurate for rows and columns of any sizes.
+    """
     m, n = rows.shape
     shares = 1 / rows.norm(dim=1)
-    shares, ones = shares / shares.sum(), torch.ones_like(shares)
-    barrier = float(norm(shares @ rows, q)) / m
+    shares = shares / shares.sum()
+    z = shares @ rows
+    barrier = float(norm(z, q)) / m
     slack, signs = barrier / shares, None
     for _ in range(_STEPS):
-        if not (z := shares @ rows).any():
+        if not z.any():
             yield z, shares
             return
         gap = min(m * barrier / float(norm(z, q)), 1)
@@ -37,11 +44,11 @@ def nearest_point(rows: Tensor, q: float) -> Iterator[tuple[Tensor, Tensor]]:
         signs = own_signs if signs is None or power >= 2 else signs
         slopes = heights / sizes * (1 + (power - 2) * signs * own_signs)
 
-        descent = barrier / shares - rows @ (heights * own_signs)
-        factor = factorise(rows, slopes, slack / shares)
-        free, along = solve(factor, descent - descent @ shares), solve(factor, ones)
-        change = free - along * (free.sum() / along.sum())
-        z_change, decrement = change @ rows, float((descent - descent @ shares) @ change)
+        newton_step = _step_by_qr if by_qr else _step_by_cholesky
+        change, z_change = newton_step(
+            rows, shares, heights * own_signs, slopes, barrier / shares, slack / shares
+        )
+        decrement = float(slopes @ z_change.square() + (slack / shares) @ change.square())
         weights = heights * own_signs + slopes * z_change
         yield weights, shares
 
@@ -58,10 +65,41 @@ def nearest_point(rows: Tensor, q: float) -> Iterator[tuple[Tensor, Tensor]]:
         slack = slack + (0.99 * longest(slack, slack_change)).clamp(max=1) * slack_change
         signs = (weights / heights).clamp(-1, 1)
         shares = shares + step * change
+        # Where a large column cancels in λ·rows, only the sum of the accurate steps keeps its digits.
+        summed, z = z + step * z_change, shares @ rows
+        if by_qr:
+            error = SUM_ROUNDING * (shares @ rows.abs())
+            z = summed.clamp(z - error, z + error)
         if not decrement > 3 * m * barrier:
             if gap < _LAST_GAP:
                 return
             barrier /= 5
+
+
+def _step_by_cholesky(
+    rows: Tensor, shares: Tensor, gradient: Tensor, slopes: Tensor, repulsion: Tensor, curvature: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return Newton's step for the shares, which keeps their sum, and the change that it makes in z.
+
+    The norm has the `gradient` and the diagonal Hessian `slopes` in z. The barrier has the gradient
+    −`repulsion` and the diagonal Hessian `curvature` in the shares.
+    """
+    descent, factor = repulsion - rows @ gradient, factorise(rows, slopes, curvature)
+    free, along = solve(factor, descent - descent @ shares), solve(factor, torch.ones_like(shares))
+    change = free - along * (free.sum() / along.sum())
+    return change, change @ rows
+
+
+def _step_by_qr(
+    rows: Tensor, shares: Tensor, gradient: Tensor, slopes: Tensor, repulsion: Tensor, curvature: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return what `_step_by_cholesky` does, as the solution of a least-squares problem."""
+    n, roots = len(slopes), torch.cat([slopes.clamp(min=1e-200), curvature]).sqrt()
+    qr = GradedQR.of(torch.cat([rows.T * roots[:n, None], roots[n:].diag()]))
+    free, along = (torch.cat([-gradient, repulsion]) / roots) @ qr.Q, qr.coordinates(torch.ones_like(shares))
+    inner = free - along * (along @ free / (along @ along))
+    changes = qr.Q @ inner / roots
+    return changes[n:], changes[:n]
 
 
 def norm(vector: Tensor, p: float) -> Tensor:

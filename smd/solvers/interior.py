@@ -17,15 +17,17 @@ _STEPS = 100
 _LAST_PRODUCT = 1e-12  # which is about the gap
 
 
-def least_sum(equations: Equations, factors: Tensor) -> Iterator[Candidate]:
-    """Yield ever better solutions for the least Σ factors·|w|."""
-    rows, size = equations.rows / factors, (equations.shortest * factors).abs().mean()
-    for dual, weights, multipliers in _path(rows, equations.labels / size, None):
+def least_sum(equations: Equations) -> Iterator[Candidate]:
+    """Yield ever better solutions for the least Σ |w|."""
+    rows, size = equations.rows, equations.shortest.abs().mean()
+    # Rows or columns of very different sizes have weights as different, and the small ones settle last.
+    last = _LAST_PRODUCT**4 if equations.graded else _LAST_PRODUCT
+    for room, weights, multipliers in _path(rows, equations.labels / size, None, last=last):
         # A weight that is smaller than its dual's distance from ±1 is on its way to zero.
-        weights = torch.where(weights.abs() > 1 - dual.abs(), weights, 0)
+        weights = torch.where(weights.abs() > room.amin(dim=0), weights, 0)
         multipliers = multipliers / (multipliers @ rows).abs().max()
         gap = 1 - multipliers @ equations.labels / (size * weights.abs().sum())
-        yield Candidate(weights * size / factors, multipliers, abs(float(gap)))
+        yield Candidate(weights * size, multipliers, abs(float(gap)))
 
 
 def least_maximum(equations: Equations) -> Iterator[Candidate]:
@@ -37,7 +39,8 @@ def least_maximum(equations: Equations) -> Iterator[Candidate]:
     others, shares = torch.arange(len(rows), device=rows.device) != pivot, labels / labels[pivot]
     gain = rows[pivot] * labels[pivot].sign() / rows[pivot].abs().mean()
     eliminated = rows[others] - shares[others, None] * rows[pivot]
-    for cube, dual, inner in _path(eliminated, 0 * labels[others], gain):
+    for room, dual, inner in _path(eliminated, 0 * labels[others], gain):
+        cube = _position(room)
         cube = torch.where(dual.abs() > 1 - cube.abs(), cube.sign(), cube)
         multipliers = torch.zeros_like(labels).masked_scatter(others, inner)
         multipliers[pivot] = labels[pivot].sign() / rows[pivot].abs().mean() - multipliers @ shares
@@ -72,7 +75,8 @@ def widest_margin(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Te
         start[:count] = 1 / (n + 1) - 1
         equations = torch.cat([equations, (torch.arange(len(gain), device=rows.device) < count)[None] / 2])
         labels = torch.cat([labels, rows.new_tensor([1.0 - n])])
-    for x, push, multipliers in _path(equations, labels, gain, start, last=0):
+    for room, push, multipliers in _path(equations, labels, gain, start, last=0):
+        x = _position(room)
         weights = _joined(x[:count], push[:count]) if p == 1 else x[:count]
         yield weights, multipliers[:m] - removed * (signs @ multipliers[:m])
 
@@ -95,7 +99,8 @@ def tall_margin(rows: Tensor, p: float) -> Iterator[tuple[Tensor, Tensor]]:
         inside = torch.cat([inside + 1 / (count + 1) - 1, rows.new_tensor([count / (count + 1)])])
     bounded, start = torch.cat([slacks, box], dim=1), torch.cat([head / reach - 1, inside])
     bend = aim[count] - aim if p == 2 else 0.0
-    for x, push, unknowns in _path(bounded, aim, None, start, _LAST_PRODUCT**1.5, bend):
+    for room, push, unknowns in _path(bounded, aim, None, start, _LAST_PRODUCT**1.5, bend):
+        x = _position(room)
         yield _joined(x[m:-1], push[m:-1]) if p == 1 else unknowns[:n], -push[:m] / reach
 
 
@@ -114,7 +119,7 @@ def _path(
     last: float = _LAST_PRODUCT,
     bend: Tensor | float = 0.0,
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Yield the numbers x in [−1, 1], their multipliers s, and the equations' multipliers λ.
+    """Yield the slacks 1 ∓ x of the numbers x in [−1, 1], their multipliers s, and the equations' λ.
 
     Without a gain, rows·s + bend·λ = labels and x = start + λ·rows. With one, rows·x = labels and
     s = gain + λ·rows. It ends once x's room times s is below `last` on average.
@@ -124,7 +129,7 @@ def _path(
     push = 1 / room  # s as the difference of two positive parts
     multipliers = torch.zeros_like(labels)
     for _ in range(_STEPS):
-        x, s = (room[1] - room[0]) / 2, push[0] - push[1]
+        x, s = _position(room), push[0] - push[1]
         slope = (push / room).sum(dim=0)  # of s in x
         factor = factorise(rows, slope if gain is None else 1 / slope, bend)
         products = room * push
@@ -150,9 +155,14 @@ def _path(
         room_step, push_step = ((0.995 * step).clamp(max=1) for step in (room_step, push_step))
         room, push = room + room_step * room_change, push + push_step * push_change
         multipliers = multipliers + (room_step if gain is None else push_step) * change
-        yield (room[1] - room[0]) / 2, push[0] - push[1], multipliers
+        yield room, push[0] - push[1], multipliers
         if (room * push).mean() < last:
             return
+
+
+def _position(room: Tensor) -> Tensor:
+    """Return x from its slacks 1 ∓ x."""
+    return (room[1] - room[0]) / 2
 
 
 def longest(positive: Tensor, change: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from numpy.typing import ArrayLike
@@ -12,10 +13,12 @@ from smd.potentials import Lp, Potential, Weighted
 from smd.potentials.base import require_potential
 from smd.potentials.check import require_convex
 from smd.potentials.coordinates import at_one, matched
-from smd.solvers.equations import PROMISED, Candidate, Equations
-from smd.solvers.inputs import as_equations
+from smd.solvers.equations import Candidate, Equations, relative_residual
+from smd.solvers.errors import NotConvergedError
+from smd.solvers.inputs import as_equations, epsilon
 from smd.solvers.interior import least_maximum, least_sum
 from smd.solvers.newton import least_potential
+from smd.solvers.rank import PROMISED, Rounding, constraints, fits
 
 _AIM = 1e-13  # the weights err by about the gap's square root
 _PATIENCE = (2, 300)  # steps without progress, with a result in hand and without one
@@ -24,6 +27,8 @@ _PATIENCE = (2, 300)  # steps without progress, with a result in hand and withou
 @dataclass(frozen=True, eq=False)
 class Interpolator:
     """The result of `interpolate`, in float64 tensors on the data's device.
+
+    If y has several columns, so has each tensor, and the residual and the gap are the worst column's.
 
     Attributes:
         weights: The n weights.
@@ -45,24 +50,27 @@ def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potenti
 
         minimise Σ ψ(wᵢ) subject to X·w = y
 
-    That is where `SMD` ends when it starts at ψ's minimum, at scale 1 and without decay. The residual
-    and the gap are below 1e-6. `Lp(1)` gives exact zeros, and `Lp(inf)` minimises the largest size.
+    That is where `SMD` ends when it starts at ψ's minimum, at scale 1 and without decay. The gap is below
+    1e-6, and so is the residual of the independent equations, scaled to equal sizes. `Lp(1)` gives exact
+    zeros, and `Lp(inf)` minimises the largest size.
 
     Args:
-        X: The m × n features, as a tensor on any device or as an array. Rows may repeat.
-        y: The m labels.
+        X: The m × n features, as a tensor on any device, an array, a data frame or a sparse matrix. Rows may
+            depend on one another, to within the rounding of X's dtype.
+        y: The m labels, or an m × k matrix of them, whose columns are fitted one by one.
         potential: Any convex potential, which may vary over the n coordinates.
 
     Raises:
-        ValueError: If the equations contradict one another, or the data hold NaN or do not match in shape.
-        RuntimeError: If the solver has not converged.
+        InconsistentError: If the equations contradict one another.
+        NotConvergedError: If the solver has not converged.
+        ValueError: If the data hold NaN or do not match in shape.
 
     Examples:
         >>> interpolate([[1.0, 2.0, 0.5]], [4.0], Lp(1)).weights
         tensor([0.0000, 2.0000, 0.0000], dtype=torch.float64)
     """
     require_potential(potential)
-    features, labels, rounding = as_equations(X, y)
+    features, labels = as_equations(X, y)
     shape, n = at_one(potential).shape, features.shape[1]
     if shape.numel() not in (1, n) or shape.numel() != (shape[-1] if shape else 1):
         raise ValueError(
@@ -70,57 +78,65 @@ def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potenti
         )
     if type(potential) is not Lp:  # the check takes a tenth of a small problem's time
         require_convex(potential)
+    columns = labels.reshape(len(labels), -1)
+    of_x, of_y = (Rounding.of(epsilon(given), features.shape) for given in (X, y))
     with torch.inference_mode():  # each call of torch costs a tenth less
-        weights, multipliers, residual, gap = _best(
-            features, labels, Equations(features, labels, rounding), potential
-        )
-    return Interpolator(weights.clone(), multipliers @ features, multipliers.clone(), residual, gap)
+        for choice in constraints(features, columns, of_x, of_y):
+            found = [_best(equations, potential) for equations in Equations.of(choice)]
+            weights = torch.stack([each.weights for each in found], dim=1)
+            if not choice.provisional or fits(choice, features @ weights - columns, columns, of_x, of_y):
+                break
+        residual = max(map(partial(relative_residual, features), columns.T, weights.T))
+    weights, gap = weights.view(n, *labels.shape[1:]).clone(), max(each.gap for each in found)
+    multipliers = torch.stack([each.multipliers for each in found], dim=1).view_as(labels)
+    return Interpolator(weights, features.T @ multipliers, multipliers, residual, gap)
 
 
-def _best(
-    features: Tensor, labels: Tensor, equations: Equations, potential: Potential
-) -> tuple[Tensor, Tensor, float, float]:
-    """Return the weights, multipliers, residual and gap of the best candidate."""
-    best, least, idle = None, math.inf, 0
-    for weights, multipliers, gap in _candidates(equations, potential):
-        fitted = features @ weights
-        # Labels that are all zero give no scale, so the terms that have to cancel do.
-        scale = labels.norm() if labels.any() else (features.abs() @ weights.abs()).norm()
-        residual = float((fitted - labels).norm() / scale) if scale else 0.0
-        error = max(residual, gap) if math.isfinite(residual + gap) else math.inf
-        idle = 0 if error < least / 2 else idle + 1
-        if error < least:
-            best, least = (weights, equations.original(multipliers), residual, gap), error
-        if least < _AIM or idle > _PATIENCE[least > PROMISED] or not math.isfinite(residual):
+def _best(equations: Equations, potential: Potential) -> Candidate:
+    """Return the candidate with the least residual and gap."""
+    best, least, idle = None, (math.inf, math.inf), 0
+    for candidate in _candidates(equations, potential):
+        residual = equations.residual(candidate.weights)
+        error = max(residual, candidate.gap) if math.isfinite(residual + candidate.gap) else math.inf
+        # The residual in the user's units is worth more steps, but cannot turn convergence into failure.
+        errors = max(error, min(PROMISED, equations.unscaled_residual(candidate.weights))), error
+        idle = 0 if errors[0] < least[0] / 2 else idle + 1
+        if errors < least:
+            best, least = candidate, errors
+        if least[0] < _AIM or idle > _PATIENCE[least[0] >= PROMISED] or not math.isfinite(residual):
             break
-    if best is None or least > PROMISED:
+    if best is None or least[1] > PROMISED:
         low, high = potential.domain
         bounded = f"It may be that no weights between {low:g} and {high:g} fit the data."
-        raise RuntimeError(
-            f"interpolate has not converged for {potential}: its residual or gap is {least:.1e}. "
-            + (bounded if potential.domain != Potential.domain else "Try features of more equal sizes.")
+        steep = "X's rows may be too nearly dependent, or the potential too steep, for float64."
+        raise NotConvergedError(
+            f"interpolate has not converged for {potential}: its residual or gap is {least[1]:.1e}. "
+            + (bounded if potential.domain != Potential.domain else steep)
         )
     return best
 
 
 def _candidates(equations: Equations, potential: Potential) -> Iterator[Candidate]:
-    """Choose the method."""
+    """Choose the method, and return its candidates for X's own weights and rows."""
     inner, factors = potential, torch.ones_like(equations.shortest)
     while type(inner) is Weighted:
         factors = (factors * matched(inner.factors, factors)).flatten()
         inner = inner.potential
     if not isinstance(inner, Lp):
-        yield from least_potential(equations, potential)
+        found = least_potential(equations, potential)
     elif not equations.shortest.any() or potential == Lp(2):
-        yield Candidate(equations.shortest, equations.shortest_multipliers, 0.0)
+        found = iter([Candidate(equations.shortest, equations.shortest_multipliers, 0.0)])
     elif inner.p == 1:
-        yield from least_sum(equations, factors)
+        equations = equations.in_units(1 / factors)
+        found = least_sum(equations)
     elif inner.p == math.inf:
         if inner is not potential:
             raise ValueError("Lp(inf) is not a sum, so it cannot be weighted. Scale X's columns instead.")
-        yield from least_maximum(equations)
+        found = least_maximum(equations)
     else:
+        equations = equations.in_units(factors ** (-1 / inner.p))
         # Weights of about 1 keep a high power within float64's range.
         size = equations.shortest.square().mean().sqrt()
-        for weights, multipliers, gap in least_potential(equations.divided(size), potential):
-            yield Candidate(weights * size, multipliers * size ** (inner.p - 1), gap)
+        equations, slope = equations.divided(size), size ** (inner.p - 1)
+        found = (x._replace(multipliers=x.multipliers * slope) for x in least_potential(equations, inner))
+    return (equations.original(candidate, potential.domain) for candidate in found)

@@ -14,6 +14,8 @@ from torch import Tensor
 from smd.potentials import Potential
 from smd.solvers.cholesky import factorise, solve
 from smd.solvers.equations import Candidate, Equations
+from smd.solvers.hull import norm
+from smd.solvers.rank import PROMISED
 
 _STEPS = 1000
 _ENDLESS = 1e30
@@ -35,6 +37,7 @@ def least_potential(equations: Equations, potential: Potential) -> Iterator[Cand
     rises = torch.cat([potential.mirror(bottom + side * size).flatten().abs() for side in (1, -1)])
     t = boost * float(size / rises[rises.isfinite() & (rises > 0)].median().nan_to_num(1))
     v, weights, settled, least = centre, bottom, math.inf, potential.value(bottom)
+    residual = math.inf
     for _ in range(_STEPS):
         misses, nudge = labels - rows @ weights, 1e-7 * (v.abs() + size)
         slopes = ((potential.prox(v + nudge, t).flatten() - weights) / nudge).clamp(0, 1)
@@ -42,7 +45,7 @@ def least_potential(equations: Equations, potential: Potential) -> Iterator[Cand
         floor = 1e-6 * (misses.norm() / scale).clamp(1e-10, 1) * slopes.mean() + 1e-30
         change = solve(factorise(rows, t * (slopes + floor)), misses)
         step, weights = _line_search(potential, t, v, weights, change @ rows, float(change @ misses))
-        if step == 0 or (step > _ENDLESS and potential.domain != Potential.domain):
+        if (step == 0 and centre is weights) or (step > _ENDLESS and potential.domain != Potential.domain):
             return  # rounding has stopped it, or the dual function has no top as nothing fits the data
         multipliers = multipliers + step * change
         dual = multipliers @ rows
@@ -52,11 +55,15 @@ def least_potential(equations: Equations, potential: Potential) -> Iterator[Cand
         rise = (potential.value(weights) - least).sum().maximum(own @ (weights - bottom) / 1e3)
         yield Candidate(weights, shrink * multipliers, float((fenchel + (multipliers @ misses).abs()) / rise))
 
-        reach, residual = (weights - bottom).norm(), float(misses.norm() / scale)
-        unit, before = float(reach / dual.norm()), t
+        reach, previous, residual = (weights - bottom).norm(), residual, float(misses.norm() / scale)
+        # A weight at an end of the domain has a dual of any size, which grows whenever t shrinks.
+        inside = (weights > potential.domain[0]) & (weights < potential.domain[1])
+        unit, before = float(reach / norm(dual * inside if inside.any() else dual, 2)), t
         if residual < min(_SETTLED * (weights - centre).norm() / reach, max(settled / 2, 1e-8)):
             centre, boost, settled = weights, min(_GROWTH * boost, _LAST_BOOST), residual
             t = boost * unit
+        elif step == 0 or previous / 2 < residual < PROMISED:  # only rounding is left, which grows with t
+            centre = weights
         elif t > 10 * boost * unit > 0:
             t = boost * unit
         v = centre + t * dual

@@ -6,6 +6,7 @@ import torch
 
 from smd import max_margin
 from smd.experiments.margin.learners import LOG_LOSSES, adaboost, mirror_descent
+from smd.experiments.margin.shared import classifier
 from smd.potentials import Lp
 from smd.theory import Classification
 
@@ -70,6 +71,14 @@ def test_draws_that_are_not_separable_are_counted(run):
     margin, error, *_ = results["points"]
     assert results["status"] == "not_converged"
     assert 0 < margin["separable"] == error["runs"] < margin["runs"] == 6
+
+
+def test_only_a_draw_that_is_not_separable_counts_as_such():
+    data = Classification(0.1).sample(5)
+    assert classifier(data, Lp(2)) is None
+    data.X[0, 0] = torch.nan
+    with pytest.raises(ValueError, match="X holds NaN"):
+        classifier(data, Lp(2))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from smd import interpolate
+from smd import NotConvergedError, interpolate
 from smd.experiments.bench.rivals import interpolators
 from smd.potentials import ElasticNet, Entropy, Lp, Potential, Weighted
 from smd.solvers import newton
@@ -109,6 +109,13 @@ def test_a_larger_problem(p):
     assert_certified(features, labels, p, interpolate(features, labels, Lp(p)))
 
 
+@pytest.mark.parametrize("kind", ["square", "sparse truth", "uneven columns"])
+def test_a_power_in_the_hundreds(kind):
+    features, labels = awkward(kind)
+    labels = labels / interpolate(features, labels, Lp(math.inf)).weights.abs().max()  # or ψ′ would overflow
+    assert_certified(features, labels, 300, interpolate(features, labels, Lp(300)))
+
+
 def test_the_linear_programs_end_on_a_vertex():
     features, labels = gaussian()
     assert interpolate(features, labels, Lp(1)).weights.count_nonzero() == 20
@@ -142,6 +149,7 @@ def test_zero_labels_give_zero_weights(potential):
     found = interpolate(gaussian()[0], torch.zeros(20), potential)
     assert not found.weights.any()
     assert found.residual == found.gap == 0
+    assert not interpolate(torch.zeros(2, 3), torch.zeros(2), potential).weights.any()
 
 
 def test_arrays_lists_columns_and_parameters_give_one_answer():
@@ -156,6 +164,20 @@ def test_arrays_lists_columns_and_parameters_give_one_answer():
         (features.to_sparse(), labels),
     ]:
         assert_close(interpolate(*given, Lp(3)).weights, expected)
+
+
+@pytest.mark.parametrize("kind", ["duplicate rows", "uneven columns", "tall"])
+@pytest.mark.parametrize("potential", [Lp(1), Lp(2), Lp(3), Lp(math.inf), ElasticNet()], ids=repr)
+def test_each_column_of_y_gets_the_answer_that_it_would_alone(potential, kind):
+    features, labels = awkward(kind)
+    columns = torch.stack([labels, 0 * labels, 1e-9 * features.sum(dim=1)], dim=1)
+    found = interpolate(features, columns, potential)
+    assert (found.weights.shape, found.multipliers.shape) == ((features.shape[1], 3), columns.shape)
+    assert_close(found.dual, features.T @ found.multipliers)
+    assert max(found.residual, found.gap) < 1e-6
+    for column, weights in zip(columns.T, found.weights.T, strict=True):
+        alone = interpolate(features, column, potential).weights
+        assert (weights - alone).norm() <= 1e-6 * alone.norm()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -184,6 +206,8 @@ def test_every_tensor_is_made_on_the_datas_device(potential, kind):
     [
         ([[1, 2, 3], [0, 1, 1], [1, 2, 3]], [1, 2, 1.5], Lp(1), "3 equations of rank 2, and they contradict"),
         ([[0, 0]], [1], Lp(2), "contradict"),
+        ([[1, 2], [1, 2]], [[1, 1], [1, 2]], Lp(2), "No weights fit column 1 of y"),
+        ([[1, 2]], [[[1]]], Lp(2), r"got shape \(1, 1, 1\)"),
         ([[1, math.nan]], [1], Lp(2), r"X holds NaN or infinity, first at \[0, 1\]"),
         ([[1, 2]], [math.inf], Lp(2), "y holds NaN"),
         ([1, 2], [1], Lp(2), "X must be a matrix"),
@@ -200,11 +224,11 @@ def test_bad_input_is_named(features, labels, potential, message):
 
 
 def test_labels_that_no_positive_weights_fit_raise():
-    with pytest.raises(RuntimeError, match="no weights between 0 and inf"):
+    with pytest.raises(NotConvergedError, match="no weights between 0 and inf"):
         interpolate([[1.0, 2.0]], [-1.0], Entropy())
 
 
 def test_a_solver_that_has_not_converged_raises(monkeypatch):
     monkeypatch.setattr(newton, "_STEPS", 2)
-    with pytest.raises(RuntimeError, match="has not converged"):
+    with pytest.raises(NotConvergedError, match="has not converged"):
         interpolate(*gaussian(), Lp(10))

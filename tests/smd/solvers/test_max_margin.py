@@ -3,11 +3,13 @@ import math
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_breast_cancer
 from torch.testing import assert_close
 
-from smd import max_margin
+from smd import NotConvergedError, NotSeparableError, max_margin
 from smd.experiments.bench.rivals import separators
 from smd.potentials import ElasticNet, Lp
+from smd.solvers import hull
 
 NORMS = [1, 1.05, 1.5, 2, 4, 30, math.inf]
 DEVICES = [
@@ -77,6 +79,36 @@ def assert_proved(X, y, p):
     assert found.gap <= 1e-6
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("p", [1, 2, 3, 10, math.inf])
+def test_raw_breast_cancer_has_a_margin_of_a_hundred_millionth_of_its_features(p, dtype):
+    X, y = load_breast_cancer(return_X_y=True)
+    assert_proved(X.astype(dtype), 2.0 * y - 1, p)
+
+
+@pytest.mark.parametrize("p", [1, 1.5, 3, math.inf])
+@pytest.mark.parametrize("shape", [(20, 50), (80, 10)], ids=str)
+@pytest.mark.parametrize("seed", range(2))
+def test_rows_and_columns_of_any_sizes_far_from_zero(seed, shape, p):
+    rng, (X, y) = np.random.default_rng(seed), case("plain", shape)
+    X = np.c_[X + 1000, np.ones(len(X))] * 10 ** rng.uniform(-4, 4, shape[1] + 1)
+    X *= 10 ** rng.uniform(-4, 4, (len(X), 1))
+    found = max_margin(X, y, Lp(p))
+    weights, shares = found.weights.numpy(), found.multipliers.numpy()
+    assert (np.linalg.norm(weights, p), shares.sum(), shares.min() >= 0) == pytest.approx((1, 1, True))
+    # The margin and Hölder's bound, each to within the rounding of its sums.
+    assert (y * (X @ weights) + 1e-15 * np.abs(X) @ np.abs(weights)).min() >= found.margin > 0
+    point = (np.abs(shares * y @ X) - 3e-15 * shares @ np.abs(X)).clip(0)
+    assert np.linalg.norm(point, 1 / (1 - 1 / p) if p > 1 else math.inf) < found.margin * (1 + 1e-6)
+    assert p > 1 or np.count_nonzero(weights) <= len(X)
+
+
+def test_a_solver_that_stops_short_does_not_call_the_data_inseparable(monkeypatch):
+    monkeypatch.setattr(hull, "_STEPS", 1)
+    with pytest.raises(NotConvergedError, match="the margin lies between"):
+        max_margin(*case("crowded"), Lp(3))
+
+
 def test_features_far_from_zero_reach_the_l1_vertex():
     for seed in range(60):
         rng = np.random.default_rng(seed)
@@ -120,6 +152,8 @@ def test_labels_and_units_may_come_in_any_usual_form(p):
         lambda X, y: ([[1.0], [2.0]], [0, 1]),
         lambda X, y: ([[1, 0], [-1, 0], [0, 1]], [1, 1, 1]),
         lambda X, y: (case("tall")[0], case("tall")[1] * (1 - 2 * (np.arange(3000) == 1234))),
+        lambda X, y: ((X[:, :5] @ X[:5]).astype(np.float32), y),
+        lambda X, y: (X[:, :5] * np.logspace(-8, 8, 5) * np.logspace(-6, 6, 30)[:, None], y),
     ],
     ids=[
         "opposite twins",
@@ -128,10 +162,12 @@ def test_labels_and_units_may_come_in_any_usual_form(p):
         "needs an intercept",
         "touching",
         "one wrong in 3,000",
+        "only by the rounding of float32",
+        "in any units",
     ],
 )
 def test_data_that_cannot_be_separated_are_refused(spoil, p):
-    with pytest.raises(ValueError, match="not separable"):
+    with pytest.raises(NotSeparableError, match="not separable"):
         max_margin(*spoil(*case("wide")), Lp(p))
 
 
@@ -142,6 +178,7 @@ def test_data_that_cannot_be_separated_are_refused(spoil, p):
         ([[1.0], [2.0], [3.0]], [-1, 0, 1], Lp(2), "got -1, 0, 1"),
         ([[1.0], [math.nan]], [1, 0], Lp(2), "X holds NaN"),
         ([[1.0], [2.0]], [1], Lp(2), "one label for each"),
+        ([[1.0], [2.0]], [[1, 0], [0, 1]], Lp(2), "one column of labels"),
         ([[1.0]], [1], ElasticNet(1), "needs Lp"),
     ],
 )
