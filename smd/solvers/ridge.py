@@ -8,10 +8,12 @@ from torch import Tensor
 
 from smd.kernels import Kernel
 from smd.memory import require_memory
-from smd.solvers.inputs import as_matrix, as_tensor
+from smd.solvers.inputs import as_matrix, as_tensor, epsilon, require_labels
+from smd.solvers.rank import Rounding, negligible_rows
 from smd.solvers.shifts import solve_shifted
 
 MOST_SAMPLES = 30_000  # whose Gram matrix takes 7 GB
+_HARMLESS = 1e-6  # an eigenvalue over the ridge, below which its direction takes no part in the fit
 _PIECE = 2**22  # kernel values at a time
 
 
@@ -51,10 +53,11 @@ def kernel_ridge(
     At ridge 0 it is the interpolant of least norm or, if none exists, the least-squares fit of least norm.
 
     Args:
-        X: The n × d samples, as a tensor on any device or as an array. They may repeat.
+        X: The n × d samples, as a tensor on any device, an array, a data frame or a sparse matrix. They may
+            repeat.
         y: The n labels, or an n × k matrix of them.
         kernel: One of `smd.kernels`, or a function like them.
-        ridge: One value, or a path of them, which takes one factorisation in all.
+        ridge: One value, or a path of them, which share one factorisation where that is accurate.
 
     Examples:
         >>> from smd.kernels import InnerProduct
@@ -68,19 +71,37 @@ def kernel_ridge(
     samples, labels, ridges = as_matrix(X), as_tensor("y", y), as_tensor("ridge", ridge)
     if (n := len(samples)) > MOST_SAMPLES:
         raise ValueError(f"kernel_ridge takes at most {MOST_SAMPLES:,} samples, got {n:,}.")
-    if labels.ndim not in (1, 2) or len(labels) != n or not labels.numel():
-        raise ValueError(f"y must have a row for each of X's {n} rows, got shape {tuple(labels.shape)}.")
+    require_labels(labels, n)
     if ridges.ndim > 1 or not ridges.numel() or (ridges < 0).any():
         raise ValueError(f"ridge must be a number or a flat list of them, none negative, got {ridge!r}.")
     device = labels.device if samples.is_cpu else samples.device
     require_memory(f"Kernel ridge on {n:,} samples", 8 * (2 * n * n + samples.numel()), device)
     samples, labels, ridges = (own.to(device, torch.float64, copy=True) for own in (samples, labels, ridges))
 
-    gram = samples.new_empty(n, n)
-    for own, rows in zip(_pieces(samples, n), _pieces(gram, n), strict=True):
-        rows.copy_(_values(kernel, own, samples))
-    coefficients = solve_shifted(gram, labels.reshape(n, -1), ridges.flatten())
+    gram, columns = _fill(samples.new_empty(n, n), kernel, samples), labels.reshape(n, -1)
+    # A sample that is only rounding, in feature space too, would become a constraint once K is scaled.
+    of_x, of_y = (Rounding.of(epsilon(given), samples.shape) for given in (X, y))
+    if (negligible := negligible_rows(gram.diagonal().sqrt(), columns, of_x, of_y)).any():
+        negligible &= negligible_rows(samples.abs().amax(dim=1), columns, of_x, of_y)
+    if negligible.any():
+        _fill(gram, kernel, samples.masked_fill_(negligible[:, None], 0))
+    _recentre(gram, of_x, float(ridges.min()))
+    coefficients = solve_shifted(gram, columns, ridges.flatten())
     return KernelFit(coefficients.reshape(*ridges.shape, *labels.shape), samples, kernel, ridges.ndim)
+
+
+def _recentre(gram: Tensor, rounding: Rounding, ridge: float) -> None:
+    """Centre the samples in feature space exactly, if their mean there is rounding that the fit would use."""
+    means = gram.mean(dim=0)
+    eigenvalue = float(means.sum())  # along the constant vector
+    if _HARMLESS * ridge < eigenvalue < rounding.mean**2 * gram.trace():
+        gram.sub_(means).sub_(means[:, None] - means.mean())
+
+
+def _fill(gram: Tensor, kernel: Kernel, samples: Tensor) -> Tensor:
+    for piece, rows in zip(_pieces(samples, len(gram)), _pieces(gram, len(gram)), strict=True):
+        rows.copy_(_values(kernel, piece, samples))
+    return gram
 
 
 def _pieces(rows: Tensor, columns: int) -> tuple[Tensor, ...]:
