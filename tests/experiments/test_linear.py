@@ -47,6 +47,7 @@ def test_so_is_its_limit_on_single_samples_under_default_settings():
     assert distance(weights, interpolator(data, Lp(1.5))) < 1e-5
 
 
+@pytest.mark.slow
 def test_the_default_run_converges_and_lands_on_the_prediction(run, capsys):
     output = run("linear")
     points = output.results["points"]

@@ -31,6 +31,7 @@ def test_a_preset_draws_its_figure_and_agrees_with_the_theory(preset, run, capsy
         assert cell["fisher"] <= cell["bound"] <= cell["best_lp"] * (1 + 1e-6) <= cell["l2"] * (1 + 2e-6)
 
 
+@pytest.mark.slow
 def test_one_override_takes_the_points_from_smd_and_they_are_the_same(run, capsys):
     options = ["preset=figure2", "n=40", "problem.delta=0.3", "problem.sigma=0.3", "seeds=2"]
     exact, trained = (

@@ -77,6 +77,7 @@ def test_the_optimum_is_within_1_percent_of_a_bound_that_no_norm_beats(problem):
 @pytest.mark.parametrize(
     "problem", [Problem(0.3, 0.1, SparseGaussian(0.1)), Problem(0.4, 0.2, by_eigenvalue, BILEVEL)]
 )
+@pytest.mark.slow
 def test_exact_interpolators_reach_the_tight_bound_and_not_the_papers(problem):
     risks = [data.risk(weights) for data, weights in simulate(problem, optimal_potential(problem), 800, 16)]
     bound, error = lower_bound(problem), np.std(risks, ddof=1) / 4
