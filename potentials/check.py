@@ -53,6 +53,7 @@ def check_potential(potential: Potential, *, reach: float = 5.0, tolerance: floa
     _require(potential, sizes, tolerance, _finite)
     _require(potential, sizes, tolerance, _convex)
     _require_unbounded(potential)
+    _require(potential, sizes, tolerance, partial(_elementwise, maps=("inverse",)))
     _require(potential, sizes, tolerance, _derivative, _inverse, _prox)
 
 
@@ -64,6 +65,7 @@ def require_trainable(potential: Potential) -> None:
     _require(potential, _FEW_SIZES, 1e-2, _elementwise, share=True)
     require_convex(potential)
     _require_unbounded(potential)
+    _require(potential, _FEW_SIZES, 1e-2, partial(_elementwise, maps=("inverse",)), share=True)
     _require(potential, _FEW_SIZES, 1e-2, _inverse, share=True)
 
 
@@ -108,9 +110,11 @@ def _require(potential: Potential, sizes: Tensor, tolerance: float, *laws: _Law,
         raise ValueError("\n".join([f"{type(potential).__name__} is not a valid potential:", *lines]))
 
 
-def _elementwise(potential: Potential, w: Tensor, tolerance: float) -> Iterator[tuple[Tensor, str]]:
+def _elementwise(
+    potential: Potential, w: Tensor, tolerance: float, maps: tuple[str, ...] = ("value", "mirror")
+) -> Iterator[tuple[Tensor, str]]:
     everywhere = torch.ones_like(w, dtype=torch.bool)
-    for name in ("value", "mirror", "inverse"):
+    for name in maps:
         given, function = w.clone(), getattr(potential, name)
         result = function(given)
         if not isinstance(result, Tensor) or result.shape != w.shape:

@@ -56,10 +56,10 @@ def attributes(potential: object) -> list[Any]:
     return found + [inner for value in found if hasattr(value, "mirror") for inner in attributes(value)]
 
 
-def replaced(potential: "Potential", **changes: Any) -> "Potential":
+def replaced(potential: "Potential", changes: dict[str, Any]) -> "Potential":
     """Return a shallow copy with other attributes, which its constructor does not check."""
     twin = object.__new__(type(potential))
-    vars(twin).update(vars(potential), **changes)
+    vars(twin).update(vars(potential) | changes)
     return twin
 
 
@@ -71,7 +71,7 @@ def in_float64_reach(held: Any) -> Any:
         return held
     parts = held if isinstance(held, dict) else vars(held)  # a module keeps its buffers in a dict
     moved = {name: there for name, part in parts.items() if (there := in_float64_reach(part)) is not part}
-    return held if not moved else held | moved if isinstance(held, dict) else replaced(held, **moved)
+    return held if not moved else held | moved if isinstance(held, dict) else replaced(held, moved)
 
 
 def at_one(potential: "Potential") -> Tensor:

@@ -44,4 +44,4 @@ def with_values(potential: Potential, values: Iterator[Any]) -> Potential:
             changes[name] = with_values(value, values)
         elif isinstance(value, Real):
             changes[name] = next(values)
-    return replaced(potential, **changes) if changes else potential
+    return replaced(potential, changes) if changes else potential

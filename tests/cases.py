@@ -1,5 +1,6 @@
 """Potentials and small tools that several test files share."""
 
+import pytest
 import torch
 
 from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Potential, SpectralTables, Tabulated
@@ -61,6 +62,11 @@ EVERY_KIND = [
     Entropy(),
     Exponential(),
 ]
+
+
+def slow(*cases):
+    """Mark these values of a test's parameter as slow."""
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def name_of(potential):

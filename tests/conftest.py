@@ -25,13 +25,22 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def one_thread():
+    """For tiny models, waking a second thread takes longer than the work."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 @dataclass
 class Backend:
     device: str
     fused: bool
 
-    def optimizer(self, params, **options):
-        return SMD(params, fused=self.fused, **options)
+    def optimizer(self, params, *args, **options):
+        return SMD(params, *args, fused=self.fused, **options)
 
     def param(self, tensor):
         return tensor.detach().to(self.device, copy=True).requires_grad_()

@@ -16,6 +16,7 @@ import torch
 
 import smd
 from smd.potentials import Lp
+from tests.cases import slow
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ["smd", "potentials", "theory", "experiments", "conf"]
@@ -38,22 +39,26 @@ def test_every_folder_of_code_is_listed_as_a_package():
 MAY_IMPORT = {
     "potentials": {"potentials", "numpy", "scipy", "torch"},
     "theory": {"potentials", "theory", "numpy", "scipy", "torch"},
-    "smd": {"potentials", "smd", "llvmlite", "numba", "numpy", "psutil", "scipy", "torch"},
+    "smd": {"potentials", "smd", "llvmlite", "numba", "numpy", "psutil", "scipy", "torch", "triton"},
     "conf": set(),
 }
 
 
-def imports(file):
-    """Yield the folder or the package behind each import that can run, wherever it stands in the file."""
+def imported_names(file):
+    """Yield the full name behind each import that can run, wherever it stands in the file."""
     tree = ast.parse(file.read_bytes())
     guards = [x for x in tree.body if isinstance(x, ast.If) and ast.unparse(x.test) == "TYPE_CHECKING"]
     skipped = [statement for guard in guards for statement in guard.body]
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom) and node not in skipped:
             assert not getattr(node, "level", 0), f"{file} has a relative import"
-            for alias in node.names:
-                top, second, *_ = f"{getattr(node, 'module', '')}.{alias.name}.".lstrip(".").split(".")
-                yield second if top == "smd" and second in FOLDERS else top
+            yield from (f"{getattr(node, 'module', '')}.{alias.name}.".lstrip(".") for alias in node.names)
+
+
+def imports(file):
+    """Yield the folder or the package behind each import."""
+    for top, second, *_ in (name.split(".") for name in imported_names(file)):
+        yield second if top == "smd" and second in FOLDERS else top
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
@@ -64,10 +69,54 @@ def test_imports_run_only_as_the_layout_allows(folder):
     assert [(file.name, name) for file in files for name in imports(file) if name not in allowed] == []
 
 
-def test_every_public_name_is_there_and_saved_potentials_load_after_a_bare_import(tmp_path):
+ROOMS = {  # what each part of smd/ may import from the rest of the package
+    "_codegen": ("_torch", "potentials.roots", "potentials.series"),  # plain numerics, and no potential
+    "_engine": ("_torch", "_codegen.program"),
+    "optim": ("_torch", "_codegen.program", "_engine", "potentials"),
+    "solvers": ("kernels", "memory", "potentials"),
+}
+
+
+@pytest.mark.parametrize("room", ROOMS)
+def test_imports_within_smd_run_one_way(room):
+    allowed = tuple(f"smd.{name}." for name in (room, *ROOMS[room]))
+    names = {name for file in (ROOT / "smd" / room).glob("*.py") for name in imported_names(file)}
+    assert {name for name in names if name.startswith("smd.") and not name.startswith(allowed)} == set()
+
+
+def source_files(*folders):
+    return [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
+
+
+def test_only_the_potentials_ask_which_class_a_potential_has():
+    kinds = "|".join({*smd.potentials.__all__, "Tables", "BUILT_IN"} - {"Potential"})
+    check = re.compile(
+        rf"(isinstance\([^()]*,|issubclass\(.*|type\([\w.]+\) (is|in|not in|==)).*\b({kinds})\b"
+    )
+    files = source_files("smd", "theory", "experiments")
+    assert [(file.name, x[0]) for file in files for x in check.finditer(file.read_text("utf-8"))] == []
+
+
+def test_torchs_private_names_stand_in_one_module():
+    private = re.compile(r"torch(\.\w+)*\._[a-zA-Z]|\._version\b")
+    files = source_files("smd", "potentials", "theory", "experiments")
+    assert {
+        file.name for file in files if private.search(file.read_text("utf-8").replace("smd._torch", ""))
+    } == {"_torch.py"}
+
+
+@pytest.mark.parametrize(
+    "imports", ["import smd, torch", *slow("import torch, smd", "import smd.theory, torch")]
+)
+def test_a_script_of_any_name_loads_a_saved_potential_after_a_bare_import(tmp_path, imports):
     torch.save(Lp(3), tmp_path / "saved.pt")
-    program = "import smd, torch; print(torch.load('saved.pt'), smd.theory.Rademacher().mean)"
-    assert call(sys.executable, "-c", program, cwd=tmp_path) == "Lp(3) 0.0\n"
+    (tmp_path / "smd-mine.py").write_text(
+        f"{imports}\nprint(torch.load('saved.pt'), smd.theory.Rademacher().mean)"
+    )
+    assert call(sys.executable, "smd-mine.py", cwd=tmp_path) == "Lp(3) 0.0\n"
+
+
+def test_every_public_name_is_there():
     typed = re.findall(r" as (\w+)$", (ROOT / "smd/__init__.py").read_text(), re.MULTILINE)
     assert {name for name in typed if getattr(smd, name)} == {*smd.__all__, "potentials", "theory"}
     assert set(typed) <= set(dir(smd))
@@ -79,6 +128,7 @@ def test_the_library_imports_no_heavy_package():
     assert not heavy & set(loaded.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_install_runs_beside_the_users_own_experiments_and_conf(route, tmp_path):
     source, prefix, project = tmp_path / "source", tmp_path / "venv", tmp_path / "project"

@@ -39,6 +39,7 @@ class Program:
         scalars: The entries of a short vector that each tensor keeps between launches.
         reductions: The scalars that become a sum or a maximum over the tensor. A maximum starts from zero.
         gate: A scalar that must be positive for a tensor to take part, and never becomes so again.
+        examples: Typical values of coefficients, for a search that must know where its function overflows.
     """
 
     per_tensor: Function
@@ -50,6 +51,7 @@ class Program:
     scalars: tuple[str, ...] = ()
     reductions: Mapping[str, Reduction] = field(default_factory=dict)
     gate: str | None = None
+    examples: Mapping[str, float] = field(default_factory=dict)
 
 
 @wrap_torch_function(lambda *tensors: tensors)

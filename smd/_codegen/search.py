@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
@@ -10,13 +11,18 @@ from smd.potentials.roots import Search, bits_of
 
 
 def search(
-    function: Callable[[Tensor], Tensor], goal: Tensor, repeat: Callable[..., tuple[Tensor, ...]]
+    function: Callable[[Tensor], Tensor],
+    goal: Tensor,
+    repeat: Callable[..., tuple[Tensor, ...]],
+    untraced: Callable[[], AbstractContextManager[None]],
 ) -> Tensor:
     """Do as `invert`, whose loops depend on the data, in a fixed number of turns of `repeat`."""
-    if function(torch.zeros((), dtype=goal.dtype, device="cpu")).numel() > 1:
-        raise NotImplementedError("it varies by coordinate, and has no closed form of `inverse`")
+    with untraced():
+        if function(torch.zeros((), dtype=goal.dtype, device="cpu")).numel() > 1:
+            raise NotImplementedError("it varies by coordinate, and has no closed form of `inverse`")
+        ceilings = [_ceiling(function, side, goal.dtype) for side in (-1, 1)]
     bisection = Search(function, goal)
-    below, above = (torch.full_like(goal, _ceiling(function, side, goal.dtype)) for side in (-1, 1))
+    below, above = (torch.full_like(goal, ceiling) for ceiling in ceilings)
     ceiling = torch.where(bisection.side < 0, below, above)
     low, high = repeat(8 * goal.element_size() - 1, bisection.halve, torch.zeros_like(goal), ceiling)
     # Always taking one end would push the weights that way by half a bit at every step.

@@ -1,6 +1,7 @@
 """Record elementwise torch code as a straight-line program that a back end can print."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,6 +83,8 @@ class Trace:
             recorder = _Recorder(program.dtype)
             numbers = (*program.coefficients, *program.scalars)
             inputs = {name: recorder.input("scalar", name, program.dtype) for name in numbers}
+            for name, example in program.examples.items():
+                inputs[name].fill_(example)
             inputs |= {name: recorder.input("tensor", name, kind) for name, kind in program.tensors.items()}
             try:
                 with recorder, _Replacing(recorder):
@@ -115,7 +118,7 @@ class _Replacing(TorchFunctionMode):
     def __init__(self, recorder: "_Recorder") -> None:
         super().__init__()
         self._forms: dict[Any, Callable[..., Tensor]] = {
-            invert: lambda function, goal: search(function, goal, recorder.repeat),
+            invert: lambda function, goal: search(function, goal, recorder.repeat, recorder.paused),
             where_likely: recorder.likely,
         }
 
@@ -128,7 +131,7 @@ class _Recorder(dispatch_mode()):  # type: ignore[misc]
         super().__init__()
         self.tables: list[Tensor] = []
         self.held: list[Tensor] = []
-        self._dtype, self._count = dtype, 0
+        self._dtype, self._count, self._recording = dtype, 0, True
         self._values: dict[int, tuple[Tensor, Value]] = {}  # the tensor is held to keep its id
         self._uniform: dict[tuple[Any, ...], Value] = {}
 
@@ -144,6 +147,13 @@ class _Recorder(dispatch_mode()):  # type: ignore[misc]
             return self._value("constant", dtype, (), item.item() if isinstance(item, Tensor) else item)
         value = self._values[id(item)][1]
         return value if value.dtype == dtype else self._value("cast", dtype, (value,))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Compute with the inputs' example values, and record nothing."""
+        self._recording = False
+        yield
+        self._recording = True
 
     def likely(self, condition: Tensor, usual: Tensor, otherwise: Tensor) -> Tensor:
         """Record a `where_likely`."""
@@ -169,7 +179,7 @@ class _Recorder(dispatch_mode()):  # type: ignore[misc]
         tensors = [item for items in given for item in items if isinstance(item, Tensor)]
         if any(tensor.requires_grad for tensor in tensors):
             raise Unfusable("it holds a tensor that is being trained")
-        if not any(id(tensor) in self._values for tensor in tensors):
+        if not (self._recording and any(id(tensor) in self._values for tensor in tensors)):
             return func(*args, **kwargs)  # it does not depend on the step, so once is enough
         if op in ("alias", "detach"):
             return args[0]

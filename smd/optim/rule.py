@@ -32,14 +32,14 @@ class Rule:
     """One step of mirror descent, with everything fixed that decides the form of a kernel.
 
     Attributes:
-        hyperparameters: The coefficients that replace the potential's own numbers, if any do.
+        hyperparameters: The coefficients that replace the potential's own numbers, with their first values.
         steep: Whether large weights may take larger steps, so that the scale must heed the extremes.
         stored: Whether the dual is kept in the state, or else computed from the weight at each step.
     """
 
     direction: Direction
     potential: Potential
-    hyperparameters: tuple[str, ...]
+    hyperparameters: Mapping[str, float]
     scaling: Scaling
     steep: bool
     stored: bool
@@ -63,7 +63,10 @@ class Rule:
             common,
             per_tensor=self._next_scalars if automatic else common.per_tensor,
             per_element=self._step,
-            coefficients=common.coefficients + units * (self.scaling != "euclidean") + self.hyperparameters,
+            coefficients=common.coefficients
+            + units * (self.scaling != "euclidean")
+            + tuple(self.hyperparameters),
+            examples=self.hyperparameters,
             reductions=self._measurements,
         )
         ahead = replace(common, reductions=scale.SIZE | scale.EXTREMES, gate="countdown")

@@ -89,8 +89,8 @@ class Settings:
         dtype = param.dtype
         grad_dtype = (param.grad_dtype or dtype) if param.grad is None else param.grad.dtype
         if (dtype, grad_dtype) not in self._updates:
-            names, stored = tuple(self._hyperparameters), self._is_stored(dtype)
-            rule = Rule(self._direction, self.potential, names, self.scaling, self.steep, stored, dtype)
+            numbers, stored = self._hyperparameters, self._is_stored(dtype)
+            rule = Rule(self._direction, self.potential, numbers, self.scaling, self.steep, stored, dtype)
             self._updates[dtype, grad_dtype] = rule.update(grad_dtype)
         return self._updates[dtype, grad_dtype]
 

@@ -11,10 +11,10 @@ from smd._engine.layout import laid_out_as
 from smd._engine.update import Update
 from smd.optim.precision import protected, state_dtype
 from smd.optim.rule import SCALARS_KEY
-from smd.optim.scale import SCALARS
+from smd.optim.scale import SCALARS, STEPS_MEASURED_AHEAD
 from smd.potentials import Potential
 
-_COUNTDOWN, _SIZE = SCALARS.index("countdown"), SCALARS.index("size")
+_SIZE = SCALARS.index("size")  # the last, and the only one that is not saved
 
 
 def make_state(param: Tensor, state: dict[str, Any], update: Update, measured_ahead: int) -> None:
@@ -52,30 +52,19 @@ def make_scalars(param: Tensor, state: dict[str, Any], measured_ahead: int) -> N
     """Put the automatic scale and its measurements on the parameter's device, with "scale" as a view."""
     scale, scalars, dtype = state.get("scale"), state.get(SCALARS_KEY), state_dtype(param.dtype)
     if isinstance(scale, Tensor) and scalars is not None:
-        in_place = (
-            scalars.device == param.device
-            and scalars.dtype == dtype
-            and scale.data_ptr() == scalars.data_ptr()
+        placed = (scalars.device, scalars.dtype, scalars.data_ptr()) == (
+            param.device,
+            dtype,
+            scale.data_ptr(),
         )
-        if in_place and (param.dtype == dtype or protected(scalars, param) is scalars):
+        if placed and protected(scalars, param) is scalars:
             if not capturing():  # a graph would repeat it
                 scalars[_SIZE:].fill_(param.numel())
             return
         scale = saved_scale(state)
-    numbers: Sequence[float]
-    if isinstance(scale, Sequence):
-        numbers = scale
-    else:
-        known = dict.fromkeys(SCALARS[:_SIZE], 0.0)
-        start = float(scale or 0)
-        known |= {
-            "scale": start,
-            "target": start,
-            "floor": start / 2,
-            "countdown": measured_ahead * bool(param.numel()),
-        }
-        numbers = list(known.values())
-    scalars = torch.tensor([*numbers, param.numel()], dtype=dtype, device="cpu").to(param.device)
+    if not isinstance(scale, Sequence):
+        scale = _starting_from(float(scale or 0), measured_ahead if param.numel() and not scale else 0)
+    scalars = torch.tensor([*scale, param.numel()], dtype=dtype, device="cpu").to(param.device)
     state["scale"], state[SCALARS_KEY] = protected(scalars[0], param), protected(scalars, param)
 
 
@@ -87,10 +76,15 @@ def saved_scale(state: dict[str, Any]) -> tuple[float, ...]:
     """
     scale, scalars = state["scale"], state[SCALARS_KEY]
     if scalars.is_meta:
-        return tuple(float(name == "countdown") for name in SCALARS[:_SIZE])
-    first, *rest = scalars[:_SIZE].tolist()
-    edited = scale.item()
-    return (first, *rest) if edited == first else (edited, edited, edited / 2, *rest[2:])
+        return _starting_from(0.0, STEPS_MEASURED_AHEAD)
+    numbers = tuple(scalars[:_SIZE].tolist())
+    return numbers if float(scale) == numbers[0] else _starting_from(float(scale), 1)
+
+
+def _starting_from(scale: float, measured_ahead: int) -> tuple[float, ...]:
+    """Return the scalars of a tensor that has no measurements."""
+    known = {"scale": scale, "target": scale, "floor": scale / 2, "countdown": measured_ahead}
+    return tuple(float(known.get(name, 0)) for name in SCALARS[:_SIZE])
 
 
 def present_scale(state: dict[str, Any]) -> float:
@@ -103,10 +97,11 @@ def migrate(param: Tensor, state: dict[str, Any], potential: Potential) -> None:
     """Bring an entry of format version 1 up to date.
 
     There a tensor that started at zero "borrowed" its "scale", and under ℓp trained at a multiple of that.
+    Near p = 1 its weights could go far beyond the scale, so it is measured before it steps again.
     """
     if state.pop("borrowed", False) and (p := potential.homogeneous_degree()):
         median = state["scale"]
         if p <= 1.3:
-            state["scale"] = median * (p - 1)
+            state["scale"] = _starting_from(median * (p - 1), STEPS_MEASURED_AHEAD)
         elif param.ndim <= 1:
             state["scale"] = max(median, min(median * (p - 1) / 3, 1.0))

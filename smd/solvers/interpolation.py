@@ -9,10 +9,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from smd.potentials import Lp, Potential, Weighted
+from smd.potentials import Lp, Potential
 from smd.potentials.base import require_potential
 from smd.potentials.check import require_convex
-from smd.potentials.coordinates import at_one, matched
 from smd.solvers.equations import Candidate, Equations, relative_residual
 from smd.solvers.errors import NotConvergedError
 from smd.solvers.inputs import as_equations, epsilon
@@ -71,13 +70,12 @@ def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potenti
     """
     require_potential(potential)
     features, labels = as_equations(X, y)
-    shape, n = at_one(potential).shape, features.shape[1]
+    shape, n = potential.coordinate_shape(), features.shape[1]
     if shape.numel() not in (1, n) or shape.numel() != (shape[-1] if shape else 1):
         raise ValueError(
             f"{potential} varies over coordinates of shape {tuple(shape)}, but X has {n} columns."
         )
-    if type(potential) is not Lp:  # the check takes a tenth of a small problem's time
-        require_convex(potential)
+    require_convex(potential)
     columns = labels.reshape(len(labels), -1)
     of_x, of_y = (Rounding.of(epsilon(given), features.shape) for given in (X, y))
     with torch.inference_mode():  # each call of torch costs a tenth less
@@ -118,25 +116,22 @@ def _best(equations: Equations, potential: Potential) -> Candidate:
 
 def _candidates(equations: Equations, potential: Potential) -> Iterator[Candidate]:
     """Choose the method, and return its candidates for X's own weights and rows."""
-    inner, factors = potential, torch.ones_like(equations.shortest)
-    while type(inner) is Weighted:
-        factors = (factors * matched(inner.factors, factors)).flatten()
-        inner = inner.potential
-    if not isinstance(inner, Lp):
+    p, ones = potential.homogeneous_degree(), torch.ones_like(equations.shortest)
+    if p is None:
         found = least_potential(equations, potential)
-    elif not equations.shortest.any() or potential == Lp(2):
+    elif not equations.shortest.any() or potential.is_euclidean():
         found = iter([Candidate(equations.shortest, equations.shortest_multipliers, 0.0)])
-    elif inner.p == 1:
-        equations = equations.in_units(1 / factors)
+    elif p == 1:
+        equations = equations.in_units(1 / potential.mirror(ones).flatten())
         found = least_sum(equations)
-    elif inner.p == math.inf:
-        if inner is not potential:
+    elif p == math.inf:
+        if potential.coordinate_shape():
             raise ValueError("Lp(inf) is not a sum, so it cannot be weighted. Scale X's columns instead.")
         found = least_maximum(equations)
     else:
-        equations = equations.in_units(factors ** (-1 / inner.p))
+        equations = equations.in_units(potential.mirror(ones).flatten() ** (-1 / p))  # ψ′(1) is each factor
         # Weights of about 1 keep a high power within float64's range.
         size = equations.shortest.square().mean().sqrt()
-        equations, slope = equations.divided(size), size ** (inner.p - 1)
-        found = (x._replace(multipliers=x.multipliers * slope) for x in least_potential(equations, inner))
+        equations, slope = equations.divided(size), size ** (p - 1)
+        found = (x._replace(multipliers=x.multipliers * slope) for x in least_potential(equations, Lp(p)))
     return (equations.original(candidate, potential.domain) for candidate in found)

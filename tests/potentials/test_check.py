@@ -25,8 +25,16 @@ FAULTS = {
     ),
     "straight tails": (
         {"value": lambda w: torch.where(w.abs() < 1, w * w, 2 * w.abs() - 1)},
+        "mirror is bounded: it levels off at -2",
+    ),
+    "a straight piece": (
+        {"value": lambda w: (w.abs() - 2).relu() ** 2 + torch.where(w.abs() < 1, w * w, 2 * w.abs() - 1)},
         "not strictly convex",
     ),
+    "pseudo-Huber": ({"value": lambda w: (1 + w * w).sqrt()}, "mirror is bounded: it levels off at -1"),
+    "wide pseudo-Huber": ({"value": lambda w: (1e6 + w * w).sqrt()}, "mirror is bounded"),
+    "log-cosh": ({"value": lambda w: (3 * w).cosh().log()}, "mirror is bounded: it levels off at -3"),
+    "bounded on one side": ({"value": lambda w: (-w).exp()}, "mirror is bounded"),
     "a factor": ({"value": quartic, "mirror": lambda w: 1.001 * (w**3 + w)}, "mirror is not the derivative"),
     "a lost sign": (
         {"value": lambda w: w.abs() ** 3 / 3, "mirror": torch.square},
@@ -62,7 +70,16 @@ def test_the_optimizer_refuses_the_gross_ones(fault):
         SMD([torch.ones(2)], potential=potential(**FAULTS[fault][0]))
 
 
+@pytest.mark.parametrize("fault", ["pseudo-Huber", "wide pseudo-Huber", "log-cosh", "bounded on one side"])
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: Weighted(x, [1, 2])], ids=["alone", "weighted"])
+def test_the_optimizer_refuses_a_bounded_mirror_map_and_says_why(fault, wrap):
+    with pytest.raises(ValueError, match=r"mirror is bounded.*a dual that steps past that has no weight"):
+        SMD([torch.ones(2)], potential=wrap(potential(**FAULTS[fault][0])))
+
+
 SOUND = {
+    "a mirror map that grows slowly": potential(value=lambda w: w * w.asinh() - (1 + w * w).sqrt()),
+    "a power near 1": potential(value=lambda w: (1e-3 + w * w) ** 0.5005),
     "a kink": potential(value=lambda w: w.abs() + w * w / 2),
     "a kink away from zero": potential(value=lambda w: (w - 1).abs() + w * w),
     "a large constant": potential(value=lambda w: w.cosh() + 1e6),

@@ -19,7 +19,7 @@ from smd import SMD, total_potential
 from smd.potentials import Lp, Weighted
 
 POTENTIALS = {"recomputed": Lp(3), "stored": Lp(1.2)}
-STEPS, STOP = 6, 3
+STEPS, STOP = 20, 3  # the first 16 steps are measured ahead
 
 
 def options(potential, fused):
@@ -32,14 +32,13 @@ def options(potential, fused):
     }
 
 
-def network(zero_bias=True, seed=0):
+def network(seed=0):
     """Its rows split unevenly, the last layer leaves a rank no row, and the halves differ in size."""
     torch.manual_seed(seed)
     model = nn.Sequential(nn.Linear(4, 7), nn.Tanh(), nn.Linear(7, 6), nn.Tanh(), nn.Linear(6, 1, bias=False))
     model[0].weight.data[:4] *= 3
     model[0].bias.data[:4] = 0.5  # constant on the first rank alone
-    if zero_bias:
-        nn.init.zeros_(model[2].bias)
+    nn.init.zeros_(model[2].bias)
     return model.double()
 
 
@@ -61,7 +60,7 @@ def ddp(rank, folder, **settings):
 
 def zero(rank, folder, **settings):
     def build(seed):
-        model = network(zero_bias=False, seed=seed)
+        model = network(seed=seed)
         optimizer = ZeroRedundancyOptimizer(model.parameters(), SMD, **settings)
         return nn.parallel.DistributedDataParallel(model), optimizer
 

@@ -19,13 +19,13 @@ def signed_power(x, exponent):
 @pytest.mark.parametrize("p", [1.05, 1.1, 1.37, 1.5, 3, 4.3, 10, 12])
 @pytest.mark.parametrize(
     ("scale", "size", "lr", "momentum", "decay"),
-    [("auto", 0.05, 0.05, 0.9, 5e-4), ("auto", 0.013, 1e-3, 0, 0), (None, 0.7, 0.02, 0, 0)],
+    [(0.05, 0.05, 0.05, 0.9, 5e-4), (0.013, 0.013, 1e-3, 0, 0), (None, 0.7, 0.02, 0, 0)],
     ids=["recipe", "small steps", "textbook"],
 )
 def test_float32_follows_float64(backend, p, scale, size, lr, momentum, decay):
     start, grads = size * torch.randn(2000), 0.02 * size * torch.randn(STEPS, 2000)
     rms = start.double().square().mean().sqrt()
-    s, unit = (rms, rms / (p - 1)) if scale else (1, 1)
+    s, unit = (scale, scale / (p - 1)) if scale else (1, 1)
 
     def dual(w):
         return unit * signed_power(w.detach().cpu().double() / s, p - 1)
@@ -62,14 +62,12 @@ def test_the_ends_of_the_range_of_p(backend, p, dtype, tolerance):
     start = 0.02 * torch.randn(2000).to(dtype)
     rms = start.double().square().mean().sqrt()
     param = backend.param(start)
-    optimizer = backend.optimizer([param], lr=0.125, potential=Lp(p))
+    optimizer = backend.optimizer([param], lr=0.125, potential=Lp(p), scale=rms.item())
     z = rms / (p - 1) * signed_power(start.double() / rms, p - 1)
     for grad in 0.01 * torch.randn(20, 2000).to(dtype):
         param.grad = grad.to(backend.device)
         optimizer.step()
         z = z - 0.125 * grad.double()
-    if backend.device == "cuda":  # its scale is summed in the weights' precision
-        assert optimizer.state[param]["scale"] == pytest.approx(rms.item(), rel=tolerance / 100)
     assert distance(param, rms * signed_power(z * (p - 1) / rms, 1 / (p - 1))) < tolerance
 
 
@@ -145,7 +143,7 @@ def test_16_bit_weights_follow_float64_through_tiny_updates_and_a_resume(native,
 def test_a_weight_that_underflows_leaves_zero_once_its_dual_has_grown(backend):
     param = backend.param(torch.zeros(1))
     param.grad = -torch.ones_like(param)
-    optimizer = backend.optimizer([param], lr=1 / 16, potential=Lp(1.01))
+    optimizer = backend.optimizer([param], lr=1 / 16, potential=Lp(1.01), scale=1.0)
     optimizer.step()
     assert param.item() == 0
     for _ in range(15):

@@ -1,4 +1,4 @@
-"""`scale="auto"` with SGD's own settings. `pytest -s` prints the manual's table."""
+"""`scale="auto"` with SGD's own settings. Each task needs a tensor that starts near zero."""
 
 from functools import partial
 from statistics import fmean
@@ -12,14 +12,7 @@ from tests.smd.architectures import ARCHITECTURES, TOKENS, accuracy
 
 POWERS = (1.1, 1.5, 3, 10)
 
-
-@pytest.fixture(autouse=True)
-def _one_thread():
-    """For models this small, waking a second thread takes longer than the work."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
 
 
 def without_its_tensor(params, **options):

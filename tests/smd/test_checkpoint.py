@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.testing import assert_close
 
 from smd import SMD
-from smd.potentials import ElasticNet, Lp, Weighted
+from smd.potentials import ElasticNet, Hypentropy, Lp, Weighted
 from tests.cases import EVERY_KIND, SKEWED, Exponential, Powers, descend, inside, name_of
+from tests.smd import ranks
 
 RECIPE = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
 
@@ -48,6 +51,19 @@ def test_resuming_is_bitwise_equal_to_never_stopping(backend, potential, dtype, 
     assert_close(twins, params, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("potential", [Lp(1.1), Lp(10), ElasticNet(0.5), Hypentropy(0.1)], ids=repr)
+def test_resuming_at_every_step_of_a_moving_scale_changes_no_bit(native, potential):
+    params, twins = (
+        [native.param(torch.linspace(-size, size, 5000)) for size in (0, 0.01)] for _ in range(2)
+    )
+    optimizer, resumed = (native.optimizer(x, potential=potential, **RECIPE) for x in (params, twins))
+    for step in range(40):
+        descend(optimizer, params, 1, seed=step)
+        descend(resumed, twins, 1, seed=step)
+        resumed.load_state_dict(saved_and_loaded(resumed))
+    assert_close(twins, params, rtol=0, atol=0)
+
+
 def test_an_optimizer_goes_back_to_its_own_checkpoint(backend):
     param = backend.param(torch.randn(100))
     optimizer = backend.optimizer([param], potential=Lp(1.1), **RECIPE)
@@ -70,10 +86,87 @@ def test_a_version_1_checkpoint_loads(file, own):
     params = saved["weights"]
     optimizer = SMD([{"params": [param]} for param in params], potential=own)
     optimizer.load_state_dict(saved["optimizer"])
+    starts = [param.clone() for param in params]
     for param in params:
         param.grad = torch.ones_like(param)
     optimizer.step()
-    assert_close(params, saved["weights_after_a_step_on_ones"])
+    for number, (param, expected) in enumerate(
+        zip(params, saved["weights_after_a_step_on_ones"], strict=True)
+    ):
+        state, group = saved["optimizer"]["state"][number], optimizer.param_groups[number]
+        if state.get("borrowed") and group["potential"] == Lp(1.1):
+            # It trained under another potential beyond its scale, and now takes ℓp's step from its weights.
+            s = float(optimizer.state[param]["scale"])
+            dual = 10 * s * Lp(1.1).mirror(starts[number] / s)
+            buffer = group["momentum"] * state["momentum_buffer"] + 1 + group["weight_decay"] * dual
+            expected = s * Lp(1.1).inverse((dual - group["lr"] * buffer) / (10 * s))
+        assert_close(param, expected)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("potential", [Lp(1.1), Lp(3), SKEWED], ids=name_of)
+def test_a_distributed_checkpoint_loads_into_a_model_that_was_left_empty(tmp_path, potential):
+    """Torch takes a step at rate 0 on the empty model, to learn which entries to read."""
+    model = torch.nn.Linear(5, 3)
+    optimizer = SMD(model.parameters(), potential=potential, **RECIPE)
+    descend(optimizer, list(model.parameters()), 3)
+    dcp.save(
+        dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True)),
+        checkpoint_id=tmp_path,
+    )
+
+    twin = torch.nn.Linear(5, 3, device="meta").to_empty(device="cpu")
+    twin.weight.data.fill_(torch.nan), twin.bias.data.fill_(1e9)
+    resumed = SMD(twin.parameters(), potential=potential, **RECIPE)
+    ranks.load(twin, resumed, tmp_path)
+    descend(optimizer, list(model.parameters()), 20)
+    descend(resumed, list(twin.parameters()), 20)
+    assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_version_1_distributed_checkpoint_loads(tmp_path):
+    saved = torch.load(Path(__file__).with_name("checkpoint_v1_distributed.pt"), weights_only=True)
+    dcp.save(saved["checkpoint"], checkpoint_id=tmp_path)  # its own files hold pickles
+    model = torch.nn.Linear(5, 3)
+    optimizer = SMD(model.parameters(), potential=Lp(1.2), **RECIPE)
+    ranks.load(model, optimizer, tmp_path)
+    for param in model.parameters():
+        param.grad = torch.ones_like(param)
+    optimizer.step()
+    assert_close(model.state_dict(), saved["weights_after_a_step_on_ones"])
+
+
+class Wrapper(torch.optim.Optimizer):
+    """Shares the groups and the state of another optimizer, as sharpness-aware minimisation does."""
+
+    def __init__(self, params, make, **options):
+        super().__init__(params, options)
+        self.inner = make(self.param_groups, **options)
+        self.param_groups, self.state = self.inner.param_groups, self.inner.state
+
+    def step(self):
+        self.inner.step()
+
+    def load_state_dict(self, state_dict):
+        super().load_state_dict(state_dict)
+        self.inner.param_groups, self.inner.state = self.param_groups, self.state
+
+
+@pytest.mark.parametrize(
+    "keep", [saved_and_loaded, lambda x: copy.deepcopy(x.state_dict())], ids=["file", "copy"]
+)
+@pytest.mark.parametrize("potential", [Lp(2), Lp(1.1), Lp(3), SKEWED], ids=name_of)
+def test_a_wrapper_that_loads_our_state_itself_resumes_16_bit_weights_bitwise(native, potential, keep):
+    param = native.param(torch.randn(100).bfloat16())
+    optimizer = Wrapper([param], native.optimizer, potential=potential, **RECIPE)
+    descend(optimizer, [param], 3)
+    resumed = Wrapper([twin := native.param(param)], native.optimizer, potential=potential, **RECIPE)
+    resumed.load_state_dict(keep(optimizer))
+    descend(optimizer, [param], 20)
+    descend(resumed, [twin], 20)
+    assert torch.equal(twin, param)
+    assert {type(x) for x in optimizer.inner.state_dict()["state"][0].values()} <= {torch.Tensor, tuple}
 
 
 def test_an_sgd_checkpoint_loads_with_its_momentum(backend):
@@ -117,7 +210,7 @@ def test_a_checkpoint_of_another_model_is_refused_and_changes_nothing():
         optimizer.load_state_dict(source.state_dict())
     with pytest.raises(ValueError, match=r"have \[2\] tensors, and the optimizer's \[1\]"):
         optimizer.load_state_dict(SMD([*other, torch.ones(1)]).state_dict())
-    with pytest.raises(ValueError, match=r"not one of SMD or SGD.*betas"):
+    with pytest.raises(ValueError, match=r"not one of SMD or its counterpart.*betas"):
         optimizer.load_state_dict(torch.optim.Adam([torch.ones(3)]).state_dict())
     assert optimizer.param_groups[0]["lr"] == 7
     assert not optimizer.state

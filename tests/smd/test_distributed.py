@@ -40,8 +40,8 @@ def results(folder, stack, potential, fused):
     return [torch.load(folder / f"{rank}.pt")[f"{stack}-{potential}-{fused}"] for rank in range(2)]
 
 
-def single(potential, fused, zero_bias=True):
-    model = ranks.network(zero_bias)
+def single(potential, fused):
+    model = ranks.network()
     optimizer = SMD(model.parameters(), **ranks.options(potential, fused))
     ranks.train(model, optimizer, range(ranks.STEPS))
     return model, optimizer
@@ -49,8 +49,7 @@ def single(potential, fused, zero_bias=True):
 
 @pytest.mark.parametrize("stack", ["ddp", "zero", "fsdp"])
 def test_each_rank_ends_with_the_single_process_weights(folder, stack, potential, fused):
-    # ZeRO shows a rank only some of the tensors, so a constant one's scale would differ.
-    model, _ = single(potential, fused, zero_bias=stack != "zero")
+    model, _ = single(potential, fused)
     for result in results(folder, stack, potential, fused):
         assert_close(result["whole"], model.state_dict(), rtol=1e-11, atol=1e-12)
 

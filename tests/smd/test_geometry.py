@@ -62,7 +62,8 @@ def test_entropy_refuses_to_start_outside_its_domain(backend, potential, bad):
 def test_under_entropy_a_pruned_weight_stays_zero_and_one_that_underflowed_comes_back(backend):
     param = backend.param(torch.ones(2))
     param.grad = param.new_tensor([0, 200])
-    optimizer = backend.optimizer([param], lr=1, momentum=1e-9, weight_decay=1e-9, potential=Entropy())
+    options = {"lr": 1, "momentum": 1e-9, "weight_decay": 1e-9, "scale": 1.0}
+    optimizer = backend.optimizer([param], potential=Entropy(), **options)
     optimizer.step()
     param.data[0] = 0
     param.grad.zero_()

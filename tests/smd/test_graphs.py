@@ -72,7 +72,7 @@ def test_a_compiled_optimizer_step_is_the_same_step(backend):
 
 @needs_gpu
 @pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize("potential", [Lp(2), Lp(3), ElasticNet(0.1), OPTIMAL], ids=repr)
+@pytest.mark.parametrize("potential", [Lp(2), Lp(1.1), Lp(3), ElasticNet(0.1), OPTIMAL], ids=repr)
 def test_cuda_graphs_follow_a_tensor_rate_among_eager_steps_and_each_other(potential, fused):
     eager, graphed = (
         Training("cuda", fused=fused, potential=potential, lr=torch.tensor(0.01, device="cuda"))
@@ -81,7 +81,9 @@ def test_cuda_graphs_follow_a_tensor_rate_among_eager_steps_and_each_other(poten
     eager.step()
     graphed.warm_up()
     one, other = graphed.captured(), graphed.captured()
-    for number, step in enumerate([graphed.step, one, one, other, graphed.step, one, graphed.step, other]):
+    for number, step in enumerate(
+        5 * [graphed.step, one, one, other, graphed.step, one, graphed.step, other]
+    ):
         for training in (eager, graphed):
             training.optimizer.param_groups[0]["lr"].fill_(0.01 / (1 + number))
         # Whatever a graph still reads but has been freed is overwritten here.

@@ -49,9 +49,9 @@ def test_the_divergence_there_and_back_is_the_work_that_the_steps_did(potential)
     assert there + back == pytest.approx((-0.1 * param.grad @ (end - start)).item(), rel=1e-9)
 
 
-def test_a_borrowing_tensors_divergence_is_that_of_the_potential_that_it_trains_with():
+def test_a_zero_tensors_divergence_is_that_of_the_potential_that_it_trains_with():
     zero = torch.zeros(50, dtype=torch.float64)
-    optimizer = SMD([zero, torch.tensor([0.1, -0.1])], lr=1, potential=Lp(1.1))
+    optimizer = SMD([zero], lr=1, potential=Lp(1.1))
     descend(optimizer, [zero], 1, size=0.3)
     end, there = zero.clone(), total_potential(zero, optimizer)
     back = bregman_divergence(zero.zero_(), end, optimizer)

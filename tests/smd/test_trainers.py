@@ -4,6 +4,7 @@ import lightning
 import pytest
 import torch
 import transformers
+from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
 from torch.testing import assert_close
@@ -57,6 +58,42 @@ def test_lightning(native, tmp_path, precision, potential):
     assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
     x = batches.dataset.to(whole.net[0].weight)
     assert whole.training_step(x, 0) < early.training_step(x, 0)
+
+
+class Unconfigured(Regression):
+    configure_optimizers = lightning.LightningModule.configure_optimizers
+
+    def __init__(self):
+        super().__init__(None, None)
+
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(torch.linspace(-2, 2, 64).view(16, 4), batch_size=8)
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.parametrize(
+    ("chosen", "potential"),
+    [
+        ([], Lp(2)),
+        (["--optimizer.potential=smd.potentials.Lp", "--optimizer.potential.p=3"], Lp(3)),
+        (
+            ["--optimizer.potential=smd.potentials.ElasticNet", "--optimizer.potential.l1=0.5"],
+            ElasticNet(0.5),
+        ),
+    ],
+    ids=["default", "Lp", "ElasticNet"],
+)
+def test_lightnings_command_line_reruns_the_config_that_it_saved(tmp_path, monkeypatch, chosen, potential):
+    def fit(*arguments):
+        monkeypatch.setattr("sys.argv", ["main.py", "fit", *arguments])
+        return LightningCLI(Unconfigured, trainer_defaults={"plugins": [LightningEnvironment()]})
+
+    monkeypatch.chdir(tmp_path)
+    trainer = ["--trainer.max_epochs=1", "--trainer.accelerator=cpu", "--trainer.enable_progress_bar=false"]
+    first = fit("--optimizer=smd.SMD", "--optimizer.lr=0.1", *chosen, *trainer)
+    second = fit("--config=lightning_logs/version_0/config.yaml")
+    assert second.trainer.optimizers[0].param_groups[0]["potential"] == potential
+    assert_close(second.model.state_dict(), first.model.state_dict(), rtol=0, atol=0)
 
 
 def test_the_hugging_face_trainer(native, tmp_path):

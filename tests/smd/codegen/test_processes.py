@@ -25,9 +25,10 @@ assert torch.get_num_threads() == 2
 """
 
 
-def run(cases="[(Lp(4), torch.float32)]", **environment):
+def run(cases="[(Lp(4), torch.float32)]", before="", after="", **environment):
     done = subprocess.run(
-        [sys.executable, "-c", SCRIPT.format(cases=cases)],
+        [sys.executable, "-W", "error::UserWarning", "-c", before + SCRIPT.format(cases=cases) + after],
+        timeout=200,
         env={**os.environ, **environment},
         capture_output=True,
         text=True,
@@ -36,6 +37,7 @@ def run(cases="[(Lp(4), torch.float32)]", **environment):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_no_c_compiler_is_needed_and_a_later_process_compiles_nothing(tmp_path):
     environment = {
         "SMD_CACHE_DIR": str(tmp_path),
@@ -49,6 +51,7 @@ def test_no_c_compiler_is_needed_and_a_later_process_compiles_nothing(tmp_path):
     assert "data saved" not in later
 
 
+@pytest.mark.slow
 def test_a_cache_folder_that_cannot_be_made_costs_only_the_cache(tmp_path):
     (tmp_path / "file").touch()
     run(
@@ -56,9 +59,66 @@ def test_a_cache_folder_that_cannot_be_made_costs_only_the_cache(tmp_path):
         TMPDIR=str(tmp_path),
         NUMBA_THREADING_LAYER="workqueue",
     )
-    assert not list(tmp_path.glob("smd-torch-*"))
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0, 0.5], ids=["empty", "truncated"])
+def test_damaged_cache_files_are_compiled_again(tmp_path, share):
+    environment = {"SMD_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
+    run(**environment)
+    for suffix in (".nbc", ".nbi", ".py"):
+        assert (files := list(tmp_path.rglob(f"*{suffix}")))
+        for file in files:
+            os.truncate(file, int(share * file.stat().st_size))
+        assert "data saved" in run(**environment)
+    assert "data saved" not in run(**environment)
+
+
+FULL_DISK = """
+import resource, signal
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("room", [100, 20_000], ids=["for nothing", "for the source"])
+def test_a_full_disk_costs_only_the_cache(tmp_path, room):
+    run(before=FULL_DISK.format(room), SMD_CACHE_DIR=str(tmp_path), PYTHONDONTWRITEBYTECODE="1")
+    run(SMD_CACHE_DIR=str(tmp_path))
+
+
+CHILDREN = """
+import multiprocessing
+
+multiprocessing.set_start_method("spawn")
+
+def stepped(seed):
+    param = torch.linspace(-2, 2, 300_000)
+    param.grad = torch.ones_like(param)
+    SMD([param], lr=0.1, potential=Lp(4), fused=True).step()
+    return param[::1000].tolist()
+
+def step_again(seed):
+    torch.set_num_threads(2)
+    optimizer.step()
+    return weights[:3].tolist()
+
+weights = start.clone()
+weights.grad = torch.ones_like(weights)
+(optimizer := SMD([weights], lr=0.1, potential=Lp(4), fused=True)).step()
+for job in (stepped, step_again):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.map_async(job, [0]).get(timeout=60) == [job(0)]
+"""
+
+
+def test_after_a_step_a_process_can_choose_to_spawn_and_a_forked_child_can_step():
+    run(after=CHILDREN)
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="emulates an older x86 processor")
 def test_a_processor_without_wide_vectors_gets_the_same_results(tmp_path):
     cases = (

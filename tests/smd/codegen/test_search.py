@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from smd import SMD
-from smd.potentials import ElasticNet, Entropy, Lp, Potential, Weighted
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Potential, Weighted
 from tests.cases import Exponential, ValueOnly, descend, distance, inside, name_of
 
 
@@ -53,15 +53,19 @@ def test_it_steps_as_the_plain_path_does_in_float64(potential, dtype, tolerance)
     assert distance(found, trained(plain, start.double(), potential, 5)) < tolerance
 
 
-def test_a_formula_that_overflows_far_out_and_a_dual_out_of_reach(native):
+def test_a_formula_that_overflows_far_out(native):
     # In float32, w⁴ overflows from 4e9 on, and the slope falls from there to 0.
-    steep, level = Derived(lambda w: (1 + w**4).sqrt()), Derived(lambda w: (1 + w * w).sqrt())
+    steep = Derived(lambda w: (1 + w**4).sqrt())
     param = native.param(torch.zeros(3))
     param.grad = torch.tensor([-2e3, 2e8, 0], device=native.device)
     native.optimizer([param], lr=1, potential=steep, scale=None).step()
     assert param.tolist() == pytest.approx([1e3, -1e8, 0], rel=1e-6)
-    param.data.zero_()
-    native.optimizer([param], lr=1, potential=level, scale=None).step()
+
+
+def test_a_dual_whose_weight_would_overflow_gives_infinity(native):
+    param = native.param(torch.zeros(3))
+    param.grad = torch.tensor([-2e3, 2e8, 0], device=native.device)
+    native.optimizer([param], lr=1, potential=Derived(Hypentropy().value), scale=None).step()
     assert param.tolist() == [math.inf, -math.inf, 0]
 
 

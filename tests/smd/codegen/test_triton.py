@@ -1,5 +1,7 @@
 """The CUDA kernel as far as it can be checked without a GPU, and what only a GPU shows."""
 
+import os
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +10,7 @@ import torch
 from smd import SMD
 from smd._codegen import modules, program
 from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
-from tests.cases import BOUND, CROWDED, OPTIMAL, ValueOnly, descend
+from tests.cases import BOUND, CROWDED, OPTIMAL, ValueOnly, descend, slow
 
 triton = pytest.importorskip("triton")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -34,20 +36,26 @@ def compiled(monkeypatch):
     return kernels
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
+OTHERS = [Lp(3), Lp(10), OPTIMAL, CROWDED, ElasticNet(), Hypentropy(torch.ones(5000)), Entropy(), BOUND]
+
+
 @pytest.mark.parametrize(
-    "potential",
-    [Lp(1.1), Lp(3), Lp(10), OPTIMAL, CROWDED, ElasticNet(), Hypentropy(torch.ones(5000)), Entropy(), BOUND],
+    "dtype", [torch.float32, *slow(torch.float16, torch.bfloat16, torch.float64)], ids=str
 )
+@pytest.mark.parametrize("potential", [Lp(1.1), *slow(*OTHERS)])
 def test_the_kernel_compiles_once_for_sm_90_and_moves_16_bytes_at_a_time(compiled, potential, dtype):
     params = [torch.rand(5000).add(1).to(dtype)]
     optimizer = SMD(params, momentum=0.9, potential=potential, fused=True)
     for lr in (0.1, 1, 0):
         optimizer.param_groups[0]["lr"] = lr
         descend(optimizer, params, 1)
-    (kernel,) = set(compiled)
-    assert kernel.asm["cubin"]
-    assert ".target sm_90" in kernel.asm["ptx"]
+    assert len(set(compiled)) == 4  # two passes, each with the kernel that finishes its scalars
+    for each in set(compiled):
+        assert each.asm["cubin"]
+        assert ".target sm_90" in each.asm["ptx"]
+        assert not re.search(r"(div\.(full|approx)|(sqrt|rcp)\.approx)", each.asm["ptx"])
+    kernel = compiled[-2]
+    assert "div.rn" in kernel.asm["ptx"]
     real, vector = ("fp64", "v2.b64") if dtype == torch.float64 else ("fp32", "v4.b32")
     assert kernel.src.signature["lr_given"] == real
     assert f"ld.global.{vector}" in kernel.asm["ptx"]
@@ -58,11 +66,39 @@ def test_the_kernel_compiles_once_for_sm_90_and_moves_16_bytes_at_a_time(compile
         assert "convert_layout" not in whole_blocks  # a detour through shared memory
 
 
+@pytest.mark.slow
 def test_a_search_for_the_inverse_compiles_as_a_loop(compiled):
     params = [torch.randn(5000)]
     descend(SMD(params, potential=ValueOnly(), fused=True), params, 1)
-    assert compiled[0].asm["cubin"]
-    assert "scf.for" in compiled[0].asm["ttir"]
+    assert compiled[-2].asm["cubin"]
+    assert "scf.for" in compiled[-2].asm["ttir"]
+
+
+@pytest.mark.slow
+def test_a_kernel_for_every_p_compiles(compiled):
+    optimizer, counts = SMD(params := [torch.randn(5000)], fused=True), []
+    for p in (3, 2.5, 2, 1.1):
+        optimizer.param_groups[0]["potential"] = Lp(p)
+        descend(optimizer, params, 1)
+        counts.append(len(set(compiled)))
+    assert counts[0] < counts[1] == counts[-1]
+    assert "hyperparameter0_given" in compiled[-2].src.signature
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["empty", "truncated", "unwritable"])
+def test_a_fault_in_tritons_cache_costs_only_a_compilation(compiled, monkeypatch, tmp_path, fault):
+    def cubin():
+        descend(SMD(params := [torch.randn(5000)], fused=True), params, 1)
+        return compiled[-1].asm["cubin"]
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    expected, files = cubin(), [file for file in tmp_path.rglob("*") if file.is_file()]
+    for file in files:
+        os.truncate(file, file.stat().st_size // 2 * (fault == "truncated"))
+    if fault == "unwritable":
+        monkeypatch.setenv("TRITON_CACHE_DIR", str(files[0] / "cache"))
+    assert cubin() == expected
 
 
 @needs_gpu
@@ -74,7 +110,7 @@ def test_only_the_first_step_waits_for_the_gpu(potential):
     before = params[2].clone()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        for _ in range(3):
+        for _ in range(40):  # past the steps that are measured ahead
             for param in params:
                 param.grad = torch.randn_like(param)
             optimizer.step()
