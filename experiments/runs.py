@@ -14,7 +14,7 @@ from smd.experiments.report import VERSION
 
 # Options that say where and how fast a run goes, or that only feed other options.
 INCIDENTAL = (
-    *("device", "compile", "minutes", "optimizer.fused", "data.root", "data.installed"),
+    *("device", "compile", "minutes", "optimizer.fused", "data.root", "data.installed", "data.splits"),
     *("recipe", "study", "stage", "tuned"),
 )
 

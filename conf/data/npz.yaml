@@ -1,2 +1,2 @@
 _target_: smd.experiments.train.data.npz
-path: ???  # holds x_train, y_train, x_test and y_test
+path: ???  # holds x_train, y_train, x_test and y_test: images, or a table

@@ -1,27 +1,32 @@
 """Readers of the public data sets and of NumPy archives."""
 
 import gzip
-import shutil
-import tempfile
-import zipfile
+import os
 import zlib
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from numpy.typing import NDArray
 from torchvision.datasets import CIFAR10, CIFAR100, MNIST, FashionMNIST
 
-from smd.experiments.train import images
-from smd.experiments.train.images import Dataset, from_arrays
+from smd.experiments.train import archives
+from smd.experiments.train.images import Dataset, from_arrays, naming
 
-_KEYS = ("x_train", "y_train", "x_test", "y_test")
 _IDX_FILES = (
     "train-images-idx3-ubyte",
     "train-labels-idx1-ubyte",
     "t10k-images-idx3-ubyte",
     "t10k-labels-idx1-ubyte",
 )
+# MNIST and its stand-ins share their files' names and sizes. The first labels of each split tell them apart.
+_IDX_SIZES = (60_000, 10_000)
+_FIRST_LABELS = {
+    "MNIST": ([5, 0, 4, 1, 9, 2, 1, 3, 1, 4], [7, 2, 1, 0, 4, 1, 4, 9, 5, 9]),
+    "Fashion-MNIST": ([9, 0, 0, 3, 0, 2, 7, 2, 5, 5], [9, 2, 1, 1, 6, 1, 4, 6, 5, 7]),
+}
 
 
 def cifar10(root: str) -> Dataset:
@@ -36,58 +41,70 @@ def cifar100(root: str) -> Dataset:
 
 def mnist(root: str) -> Dataset:
     """Read MNIST's four files from a folder, or have torchvision download them into it."""
-    return _idx_folder(root) or _download("MNIST", MNIST, root)
+    return _idx_folder("MNIST", root) or _download("MNIST", MNIST, root)
 
 
 def fashion_mnist(root: str, installed: str | None = None) -> Dataset:
     """Read Fashion-MNIST likewise, but take a copy that the system has `installed` over a download."""
-    return _idx_folder(root) or _idx_folder(installed) or _download("Fashion-MNIST", FashionMNIST, root)
+    name = "Fashion-MNIST"
+    return _idx_folder(name, root) or _idx_folder(name, installed) or _download(name, FashionMNIST, root)
 
 
 def npz(path: str) -> Dataset:
     """Read x_train, y_train, x_test and y_test from a NumPy archive."""
-    with Path(str(path)).expanduser().open("rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                found = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-                arrays = [_member(archive, found[key]) for key in _KEYS if key in found]
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"{path} is not a whole .npz archive of plain arrays: {error}") from error
-    if missing := [key for key in _KEYS if key not in found]:
-        raise ValueError(f"{path} lacks {', '.join(missing)}. It holds {', '.join(found) or 'nothing'}.")
-    return from_arrays(*arrays)
-
-
-def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
-    with archive.open(member) as source:
-        if member.file_size < images.LARGE:
-            return np.lib.format.read_array(source, allow_pickle=False)
-        images.require_disk(member.file_size)
-        with tempfile.NamedTemporaryFile() as copy:
-            shutil.copyfileobj(source, copy)
-            copy.flush()
-            return np.asarray(np.lib.format.open_memmap(copy.name, "r+"))
+    with Path(str(path)).expanduser().open("rb") as file, naming(path):
+        arrays, left_out = archives.read(file)
+        if left_out:
+            print(f"Left out {', '.join(left_out)} in {path}.")
+        return from_arrays(*arrays)
 
 
 def _download(name: str, source: Any, root: str) -> Dataset:
+    folder = Path(str(root)).expanduser()
     try:
-        splits = [source(Path(str(root)).expanduser(), train=flag, download=True) for flag in (True, False)]
+        folder.mkdir(parents=True, exist_ok=True)
+        # One job downloads and unpacks while the others wait. Nobody does in a read-only folder.
+        lock = folder / f".smd-{name}.lock"
+        writable = os.access(lock if lock.exists() else folder, os.W_OK)
+        with FileLock(lock) if writable else nullcontext():
+            splits = [source(folder, train=flag, download=True) for flag in (True, False)]
     except (OSError, RuntimeError) as error:
         raise OSError(
-            f"Could not download {name} to {root}: {error}. "
-            "With a copy of your own, use data=npz data.path=FILE."
+            f"Could not download {name} to {root}: {error}. Delete what is there of it and try again or, "
+            "with a copy of your own, use data=npz data.path=FILE."
         ) from error
     return from_arrays(*(np.asarray(array) for split in splits for array in (split.data, split.targets)))
 
 
-def _idx_folder(folder: str | None) -> Dataset | None:
+def _idx_folder(name: str, folder: str | None) -> Dataset | None:
+    """Return the IDX files in a folder, unless there are none or they are another data set's."""
     if folder is None:
         return None
-    found = {path.name.removesuffix(".gz"): path for path in Path(str(folder)).expanduser().glob("*-ubyte*")}
-    missing = [name for name in _IDX_FILES if name not in found]
+    present = {path.name: path for path in Path(str(folder)).expanduser().glob("*-ubyte*")}
+    missing = [file for file in _IDX_FILES if not {file, f"{file}.gz"} & present.keys()]
     if 0 < len(missing) < len(_IDX_FILES):
         raise ValueError(f"{folder} lacks {', '.join(missing)}.")
-    return None if missing else from_arrays(*(_idx(found[name]) for name in _IDX_FILES))
+    if missing:
+        return None
+    # One data set may lie unpacked beside the other's archives, so whole copies are never mixed.
+    copies = [[file + suffix for file in _IDX_FILES] for suffix in ("", ".gz")]
+    whole = [copy for copy in copies if present.keys() >= set(copy)]
+    for copy in whole or [[file if file in present else f"{file}.gz" for file in _IDX_FILES]]:
+        arrays = [_idx(present[file]) for file in copy]
+        if not _is_another(name, arrays[1::2]):
+            with naming(folder):
+                return from_arrays(*arrays)
+    print(f"Left out the IDX files in {folder}, which are not {name}'s.")
+    return None
+
+
+def _is_another(name: str, labels: list[NDArray[Any]]) -> bool:
+    """Return whether either split starts as another data set does, or has the full size and another start."""
+    for split, found in enumerate(labels):
+        known = [key for key, starts in _FIRST_LABELS.items() if found[:10].tolist() == starts[split]]
+        if known != [name] and (known or len(found) == _IDX_SIZES[split]):
+            return True
+    return False
 
 
 def _idx(path: Path) -> NDArray[Any]:

@@ -16,6 +16,8 @@ Batch = tuple[Tensor, Tensor]
 class Feed:
     """Standardised batches, as (count, channels, height, width) with the channels last in memory.
 
+    A table's batches are (count, features), and are never augmented.
+
     The validation split is the same for every seed. The images move to the device as a whole if they
     leave most of it free, and else a batch at a time.
     """
@@ -44,9 +46,11 @@ class Feed:
         self.batch_size: int = min(config.batch_size, available - available % processes)
         self.steps: int = available // self.batch_size
 
+        is_table = len(shape) == 1
         shift = config.shift if config.augment else 0
-        rows, columns = (_shifted_lines(length, shift).to(device) for length in shape[:2])
-        flips = config.augment and config.flip
+        sides = (1, 1) if is_table else shape[:2]  # a row is one pixel, with a channel for each feature
+        rows, columns = (_shifted_lines(length, shift).to(device) for length in sides)
+        flips = config.augment and config.flip and not is_table
         self._rows, self._columns = rows, torch.cat([columns, columns.flip(1)]) if flips else columns
 
     def epoch(self, seed: int) -> Iterator[Batch]:
@@ -83,7 +87,7 @@ class Feed:
         return pixels.to(self._device), labels.to(self._device)
 
     def _standardised(self, pixels: Tensor) -> Tensor:
-        return pixels.float().sub_(self._mean).div_(self._std).permute(0, 3, 1, 2)
+        return pixels.float().sub_(self._mean).div_(self._std).movedim(-1, 1)
 
 
 def _fits(size: int, device: torch.device) -> bool:

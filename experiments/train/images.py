@@ -1,9 +1,11 @@
-"""Labelled images in one checked layout, whatever their source."""
+"""Labelled images, or the rows of a table, in one checked layout, whatever their source."""
 
 import math
 import shutil
 import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,12 +15,18 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
+from smd.experiments.train.labels import encode
+
 LARGE = 2**30  # bytes, from which images stay on disk and the system pages them in
+_OTHER_UNITS = 8  # times the other split's values; 0 to 16 beside 0 to 1 is the closest usual pair
 
 
 @dataclass(frozen=True)
 class Images:
-    """Images (count, height, width, channels) as uint8 or float32, and their classes from 0 up."""
+    """Images (count, height, width, channels) or rows (count, features), and their classes from 0 up.
+
+    The `pixels` are uint8 or float32.
+    """
 
     pixels: Tensor
     labels: Tensor
@@ -32,18 +40,23 @@ class Dataset:
     test: Images
     classes: list[Any]
 
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """One sample's shape as a model gets it: (channels, height, width), or (features,)."""
+        return tuple(self.train.pixels[0].movedim(-1, 0).shape)
+
     @cached_property
     def statistics(self) -> tuple[Tensor, Tensor]:
-        """Each channel's mean and standard deviation in the training set."""
+        """Each channel's or feature's mean and standard deviation in the training set."""
         pixels = self.train.pixels
         chunks = pixels.split(max(1, 2**18 // pixels[0].numel()))
-        centre, sums = chunks[0].double().mean((0, 1, 2)), torch.zeros(2, *pixels.shape[1:]).double()
+        centre, sums = chunks[0].double().flatten(0, -2).mean(0), torch.zeros(2, *pixels.shape[1:]).double()
         centres = centre.expand(pixels.shape[1:]).contiguous()
         for chunk in chunks:
             offsets = chunk.double().sub_(centres)
             sums[0] += offsets.sum(0)
             sums[1] += offsets.square_().sum(0)
-        offset, square = sums.mean((1, 2)) / len(pixels)
+        offset, square = sums.view(2, -1, len(centre)).mean(1) / len(pixels)
         mean, variance = centre + offset, square - offset**2
         return mean.float(), torch.where(variance > 0, variance.sqrt(), 1).float()
 
@@ -59,21 +72,27 @@ class Dataset:
 def from_arrays(
     x_train: NDArray[Any], y_train: NDArray[Any], x_test: NDArray[Any], y_test: NDArray[Any]
 ) -> Dataset:
-    """Return a data set from images, with channels first or last or none, and a label for each."""
+    """Return a data set from a table, or images with channels first or last or none, and their labels."""
     train, test = _pixels("x_train", x_train), _pixels("x_test", x_test)
+    if train.shape[1:] == test.shape[1:]:
+        _require_one_range(train, test)
     if train.shape[1:] != test.shape[1:] or train.dtype != test.dtype:
         raise ValueError(
-            f"x_train and x_test must hold images of one shape and dtype, "
+            f"x_train and x_test must hold samples of one shape and dtype, "
             f"got {x_train.shape} {x_train.dtype} and {x_test.shape} {x_test.dtype}."
         )
-    y_train, y_test = _labels("y_train", y_train, len(train)), _labels("y_test", y_test, len(test))
-    classes = np.unique(y_train)
-    if len(classes) < 2:
-        raise ValueError(f"Every training image has the label {classes[0].item()!r}. It takes two classes.")
-    if len(unseen := y_test[~np.isin(y_test, classes)]):
-        raise ValueError(f"y_test has the label {unseen[0].item()!r}, which y_train does not.")
-    train_labels, test_labels = (torch.from_numpy(np.searchsorted(classes, y)) for y in (y_train, y_test))
-    return Dataset(Images(train, train_labels), Images(test, test_labels), classes.tolist())
+    *labels, classes = encode(y_train, y_test, len(train), len(test))
+    train_labels, test_labels = map(torch.from_numpy, labels)
+    return Dataset(Images(train, train_labels), Images(test, test_labels), classes)
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the name of the data's file or folder before any complaint about them."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -81,12 +100,12 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < LARGE:
         return np.empty(shape, dtype)
-    require_disk(size)
+    _require_disk(size)
     with tempfile.TemporaryFile() as file:
         return np.memmap(file, dtype, "w+", shape=shape)
 
 
-def require_disk(size: int) -> None:
+def _require_disk(size: int) -> None:
     """Raise unless the temporary folder has room for this many bytes."""
     folder = tempfile.gettempdir()
     if size > (free := shutil.disk_usage(folder).free):
@@ -110,10 +129,11 @@ def _pixels(name: str, images: NDArray[Any]) -> Tensor:
         images = images[..., None]
     elif images.ndim == 4 and shape[1] <= 4 < shape[3]:
         images = images.transpose(0, 2, 3, 1)
-    if images.ndim != 4 or images.shape[3] > 4 or not images.size or images.dtype.kind not in "buif":
+    laid_out = images.ndim == 2 or (images.ndim == 4 and images.shape[3] <= 4)
+    if not (laid_out and images.size and images.dtype.kind in "buif"):
         raise ValueError(
             f"{name} must hold numbers as (count, height, width), with up to 4 channels last or second, "
-            f"got {shape} {images.dtype}."
+            f"or as (count, features), got {shape} {images.dtype}."
         )
     dtype = np.uint8 if images.dtype == np.uint8 else np.float32
     if images.dtype != dtype or not images.flags.c_contiguous or not images.flags.writeable:
@@ -124,9 +144,18 @@ def _pixels(name: str, images: NDArray[Any]) -> Tensor:
     return torch.from_numpy(images)
 
 
-def _labels(name: str, labels: NDArray[Any], count: int) -> NDArray[Any]:
-    if labels.shape not in ((count,), (count, 1)):
-        raise ValueError(f"{name} must hold one label for each of {count} images, got shape {labels.shape}.")
-    if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
-        raise ValueError(f"{name} must hold classes, but some of its numbers are not whole.")
-    return labels.ravel().astype(str) if labels.dtype.kind == "S" else labels.ravel()
+def _require_one_range(train: Tensor, test: Tensor) -> None:
+    """Raise if only one split was rescaled or centred. Most samples must show it, so outliers do not."""
+    samples = [split[:: math.ceil(len(split) / 1000)] for split in (train, test)]
+    extremes = [torch.stack([torch.stack(x.aminmax()) for x in split]).float() for split in samples]
+    peaks = [pairs.abs().amax(1) for pairs in extremes]
+    rescaled = any(
+        large.quantile(0.1) > _OTHER_UNITS * small.quantile(0.9) > 0 for large, small in (peaks, peaks[::-1])
+    )
+    negative = sorted(float((pairs[:, 0] < 0).float().mean()) for pairs in extremes)
+    centred = train.ndim > 2 and min(map(len, samples)) >= 10 and negative[0] == 0 and negative[1] > 0.9
+    if rescaled or centred:
+        ranges = [f"from {pairs.min():.4g} to {pairs.max():.4g}" for pairs in extremes]
+        raise ValueError(
+            f"The training set's values run {ranges[0]}, but the test set's {ranges[1]}. Scale both alike."
+        )

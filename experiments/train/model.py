@@ -14,12 +14,19 @@ from torch import Tensor, nn
 from smd.experiments.checks import as_count
 
 _CLASSES, _CHANNELS = ("classes", "num_classes"), ("channels", "in_channels", "in_chans")
+_FEATURES = ("features", "num_features", "in_features", "input_dim")
 
 
-def build(config: DictConfig, classes: int, shape: tuple[int, int, int]) -> nn.Module:
-    """Return a model for images of shape (channels, height, width), telling it those facts that it takes."""
-    make = instantiate(config, _partial_=True, _convert_="all")
-    facts = {**dict.fromkeys(_CLASSES, classes), **dict.fromkeys(_CHANNELS, shape[0]), "image_shape": shape}
+def build(config: DictConfig, classes: int, shape: tuple[int, ...]) -> nn.Module:
+    """Return a model for inputs (channels, height, width) or (features,), telling it the facts it takes."""
+    make, is_table = instantiate(config, _partial_=True, _convert_="all"), len(shape) == 1
+    if is_table and make.func.__module__.startswith((__name__, "torchvision.")):
+        raise ValueError(
+            f"The data are a table of {shape[0]} features, but {config._target_} takes images. "
+            "Name a model of your own with model._target_, or save images as (count, height, width)."
+        )
+    facts: dict[str, Any] = {**dict.fromkeys(_CLASSES, classes), "image_shape": shape}
+    facts |= dict.fromkeys(_FEATURES if is_table else _CHANNELS, shape[0])
     takes = inspect.signature(make.func).parameters
     passed = {name: fact for name, fact in facts.items() if name in takes}
     if make.func.__module__.startswith("torchvision."):  # its builders hide their arguments in **kwargs
@@ -30,10 +37,11 @@ def build(config: DictConfig, classes: int, shape: tuple[int, int, int]) -> nn.M
     try:
         scores = _try_out(model, shape)
     except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"{config._target_} cannot take images of shape {shape}: {error}") from error
+        samples = "rows" if is_table else "images"
+        raise ValueError(f"{config._target_} cannot take {samples} of shape {shape}: {error}") from error
     if not (isinstance(scores, Tensor) and scores.ndim == 2 and scores.shape[1] >= classes):
         got = f"shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else type(scores).__name__
-        raise ValueError(f"{config._target_} must score {classes} classes for each image, but gave {got}.")
+        raise ValueError(f"{config._target_} must score {classes} classes for each sample, but gave {got}.")
     return model
 
 
@@ -90,5 +98,5 @@ def _adapt(size: int | None, _: nn.Module, inputs: tuple[Tensor]) -> tuple[Tenso
 
 
 @torch.no_grad()
-def _try_out(model: nn.Module, shape: tuple[int, int, int]) -> object:
+def _try_out(model: nn.Module, shape: tuple[int, ...]) -> object:
     return model.eval()(torch.zeros(2, *shape))

@@ -1,6 +1,7 @@
 """One run, from its start or its checkpoint to its results."""
 
 import math
+import textwrap
 import time
 from functools import partial
 from statistics import fmean
@@ -10,6 +11,7 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 from tqdm import tqdm
 
+from smd.experiments.console import WIDTH
 from smd.experiments.report import Report
 from smd.experiments.runs import INCIDENTAL, is_under
 from smd.experiments.train import options, ranks
@@ -52,6 +54,7 @@ def train(
 
     steps_done = len(history) * trainer.feed.steps
     if writes:
+        _print_data(data, trainer.feed.sizes)
         save("running")
         report.resume_events(steps_done + 1)
         journal = Journal(report.events, trainer, start)
@@ -87,6 +90,14 @@ def train(
         save(status)
         checkpoint.remove()
     return True
+
+
+def _print_data(data: Dataset, sizes: dict[str, int]) -> None:
+    classes = textwrap.shorten(", ".join(map(str, data.classes)), 1000, placeholder=" ...")
+    splits = ", ".join(f"{size:,} {split}" for split, size in sizes.items())
+    shape = " x ".join(map(str, data.input_shape))
+    print(textwrap.fill(f"{len(data.classes):,} classes: {classes}", WIDTH))
+    print(f"Samples of shape {shape}: {splits}")
 
 
 def _measure(trainer: Trainer, steps: list[Step]) -> dict[str, float]:

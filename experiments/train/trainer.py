@@ -44,13 +44,10 @@ class Trainer:
 
         torch.backends.cudnn.benchmark = True
         _seed_everything(config.seed)
-        _, height, width, channels = data.train.pixels.shape
         with counting_weights(device):
-            self.model = build(config.model, len(data.classes), (channels, height, width)).to(device)
+            self.model = build(config.model, len(data.classes), data.input_shape).to(device)
         if device.type == "cpu":
-            make_room(
-                self.model, (channels, height, width), self.feed.batch_size // ranks.count(), self._bfloat16
-            )
+            make_room(self.model, data.input_shape, self.feed.batch_size // ranks.count(), self._bfloat16)
         for module in self.model.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)

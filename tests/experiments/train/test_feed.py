@@ -81,3 +81,10 @@ def test_a_gpu_gets_the_same_batches_whether_or_not_the_set_fits(monkeypatch, fi
     expected = list(feed(batch_size=8).epoch(seed=0))
     monkeypatch.setattr("smd.experiments.train.feed._fits", lambda *_: fits)
     assert_close(list(feed(device="cuda", batch_size=8).epoch(seed=0)), expected, check_device=False)
+
+
+def test_a_table_is_standardised_by_column_and_never_flipped_or_shifted():
+    table = np.random.default_rng(0).normal(5, [1, 10, 100, 1, 0], (96, 5))
+    ((rows, labels),) = feed(from_arrays(table, np.arange(96), table, np.arange(96))).epoch(seed=0)
+    expected = (table - table.mean(0)) / np.where(table.std(0) > 0, table.std(0), 1)
+    assert_close(rows, torch.tensor(expected[labels]).float())

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -25,7 +28,16 @@ def write(root, splits=("train", "test"), save=lambda pixels, path: Image.fromar
     return expected
 
 
-@pytest.mark.parametrize("splits", [("train", "test"), ("Train", "val")])
+@pytest.mark.parametrize(
+    "splits",
+    [
+        ("train", "test"),
+        ("Train", "val"),
+        ("training_set", "test_set"),
+        ("archive/TrainSet", "archive/valset"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+    ],
+)
 @pytest.mark.parametrize("large", [False, True])
 def test_a_folder_with_stray_files_reads_as_the_arrays_do(tmp_path, monkeypatch, splits, large):
     expected = images.from_arrays(**write(tmp_path, splits))
@@ -58,6 +70,97 @@ def turned(pixels, path):
 def test_kinds_of_image(tmp_path, save, change):
     expected = {key: change(x) if key[0] == "x" else x for key, x in write(tmp_path, save=save).items()}
     assert folder(tmp_path).checksum == images.from_arrays(**expected).checksum
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+@pytest.mark.parametrize("channels", [0, slice(3)], ids=["grey", "colour"])
+@pytest.mark.parametrize(
+    ("orientation", "stored"),
+    [
+        (3, lambda x: np.rot90(x, 2)),
+        (5, lambda x: x.swapaxes(0, 1)),
+        (6, np.rot90),
+        (8, lambda x: np.rot90(x, -1)),
+    ],
+)
+def test_a_rotated_tiff_that_is_not_square_is_upright(tmp_path, orientation, stored, channels, compression):
+    def save(pixels, path):
+        image, tags = (
+            Image.fromarray(stored(pixels[:5, :, channels])),
+            {ExifTags.Base.Orientation: orientation},
+        )
+        image.save(path, "TIFF", tiffinfo=tags, compression=compression)
+
+    source = write(tmp_path, save=save)
+    expected = {key: x[:, :5, :, channels] if key[0] == "x" else x for key, x in source.items()}
+    assert folder(tmp_path).checksum == images.from_arrays(**expected).checksum
+
+
+def tree(root, folders):
+    """Write five images into each of these folders."""
+    for name in folders.split():
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for number in range(5):
+            Image.new("L", (2, 2), 100 + number).save(root / name / f"{number}.png")
+    return root
+
+
+def test_avif_is_read(tmp_path):
+    Image.new("RGB", (2, 2), (40, 40, 40)).save(tree(tmp_path, "train/a train/b test/a") / "test/a/x.avif")
+    assert (folder(tmp_path).test.pixels[-1].int() - 40).abs().max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits", "classes", "sizes", "left_out"),
+    [
+        ("train/a train/b val/a val/b test", "auto", "a b", (10, 10), "5 test"),
+        ("train/a train/b val/a test/unknown", "auto", "a b", (10, 5), "5 test"),
+        ("train/a train/b val/a test/part1 test/part2", "auto", "a b", (10, 5), "10 test"),
+        ("train/a train/b val/a val/b test/a/old", "auto", "a b", (10, 5), "10 val"),
+        ("train/a train/b test", "auto", "a b", (8, 2), "5 test"),
+        ("train/a train/b extra/a extra/b", "auto", "a b", (8, 2), "10 extra"),
+        ("train/a train/b train", "auto", "a b", (8, 2), "5 train"),
+        ("train/a train/b train_more/a test/b", "auto", "a b", (10, 5), "5 train_more"),
+        ("bus car train", "auto", "bus car train", (12, 3), ""),
+        ("valid invalid", "auto", "invalid valid", (8, 2), ""),
+        ("a/images b/images", "auto", "a b", (8, 2), ""),
+        ("dog/pug dog/collie cat/manx", "auto", "cat dog", (12, 3), ""),
+        ("2023/a 2023/b 2024/a 2025/b", [2023, 2024], "a b", (10, 5), "5 2025"),
+        ("a/day a/night b/day b/night", [], "a b", (16, 4), ""),
+    ],
+)
+def test_splits_are_told_from_classes_and_no_image_is_left_out_in_silence(
+    tmp_path, capsys, folders, splits, classes, sizes, left_out
+):
+    found = folder(tree(tmp_path, folders), splits=splits)
+    assert (found.classes, (len(found.train.labels), len(found.test.labels))) == (classes.split(), sizes)
+    said = re.findall(r"Left out (\d+) images in (.*): ", capsys.readouterr().out)
+    assert " ".join(f"{count} {Path(path).relative_to(tmp_path)}" for count, path in said) == left_out
+
+
+@pytest.mark.parametrize(
+    ("folders", "cause"),
+    [
+        ("2023/a 2023/b 2024/a 2024/b", "2023 and 2024 both hold a folder a"),
+        ("a/train a/test b/train b/test", "a and b both hold a folder test"),
+        ("a b holdout/a holdout/b", "a is both beside holdout and inside it"),
+        ("a b test", "test is named like a split"),
+        ("train_images val_images", "the training set holds no classes"),
+        ("train/steam train/diesel car/van", "train may be a split, or a class like car"),
+        ("train/a train/b test_1/a test_2/a", "either of test_1 and test_2"),
+    ],
+)
+def test_a_layout_that_reads_two_ways_is_named(tmp_path, folders, cause):
+    with pytest.raises(ValueError, match=rf"{cause}.*data\.splits=\[TRAIN,TEST\]"):
+        folder(tree(tmp_path, folders))
+
+
+def test_a_run_prints_its_classes_and_splits(run, tmp_path, capsys):
+    write(tmp_path / "pets", ("old", "new"))
+    run("train", "data=folder", "data.path=pets", "data.splits=[old,new]", *QUICK, "epochs=1")
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0] == "3 classes: =cat, dog $x$, école"
+    assert lines[1] == "Samples of shape 3 x 8 x 8: 27 train, 3 validation, 30 test"
 
 
 def test_odd_images_join_the_others_at_a_given_size(tmp_path):
