@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 suite: step  # or epoch, theory, interpolate, margin or kernel
-device: auto  # the GPU if there is one
+device: auto  # a CUDA GPU if there is one; for step and epoch, also Apple's MPS
 rounds: 5  # each contender takes a turn in each round
 
 # For suite=step
@@ -23,7 +23,7 @@ problem:  # for the optimal potential
 
 # For suite=epoch
 network: resnet18  # a model of smd-train
-images: null  # in an epoch; null is 50,000 on a GPU and 1,024 on the CPU
+images: null  # in an epoch; null is 50,000 on a CUDA GPU, and else 1,024
 precision: auto  # of smd-train; the usual script is float32
 compiled: auto  # also time smd-train compiled; auto does on a GPU
 

@@ -3,6 +3,10 @@ hydra:
     dir: outputs/${hydra.job.name}/${now:%Y-%m-%d_%H-%M-%S.%f}
   sweep:
     dir: outputs/${hydra.job.name}/${now:%Y-%m-%d_%H-%M-%S.%f}
+  output_subdir: null  # the commands write .hydra/ once they know that the folder is theirs
+  callbacks:
+    sweep:
+      _target_: smd.experiments.sweeps.SweepCallback
   help:
     app_name: ${hydra.job.name}
     template: |

@@ -19,8 +19,8 @@ pruned: [0.5, 0.8, 0.9, 0.95]  # after training, measure the accuracy with these
 bits: [4, 2, 1]  # and with these bits a weight
 tuned: null  # a folder of earlier runs: take the optimizer settings that did best on validation there
 
-device: auto  # the GPU if there is one
-precision: auto  # bfloat16 on a GPU that has it, else float32
+device: auto  # a CUDA GPU or Apple's MPS if there is one
+precision: auto  # bfloat16 on a CUDA GPU that has it, else float32
 compile: auto  # on a GPU, once there is enough work to repay it
 minutes: null  # stop after about this long; the same command goes on from there
 

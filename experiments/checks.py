@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
+from smd.experiments.sweeps import worker_number
 from smd.potentials import Lp, Potential
 from smd.theory import Problem, optimal_potential
 
@@ -58,10 +59,18 @@ def require_choice(config: DictConfig, key: str, choices: Sequence[object]) -> N
         raise ValueError(f"{key} must be {listed}, got {value!r}.")
 
 
-def choose_device(name: str) -> torch.device:
-    """Return the named device, where "auto" is the GPU if there is one."""
+def choose_device(name: str, float64: bool = True) -> torch.device:
+    """Return the named device. "auto" is a GPU if there is one, but not Apple's for work in `float64`.
+
+    Unless the name has an index, the parallel workers of a sweep take turns at the CUDA GPUs.
+    """
+    if name == "auto":
+        mps = torch.backends.mps.is_available() and not float64
+        name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
+    if name == "cuda" and torch.cuda.device_count() > 1 and (number := worker_number()):
+        name = f"cuda:{number % torch.cuda.device_count()}"
     try:
-        device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+        device = torch.device(name)
     except RuntimeError as error:
         raise ValueError(f"device={name} is not auto, cpu, cuda or another of torch's devices.") from error
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
@@ -69,6 +78,8 @@ def choose_device(name: str) -> torch.device:
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if device.type not in ("cpu", accelerator and accelerator.type):
         raise ValueError(f"device={name}, but torch sees no such device.")
+    if device.type == "mps" and float64:
+        raise ValueError("This needs float64, which Apple's MPS lacks. Use device=cpu.")
     return device
 
 

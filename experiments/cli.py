@@ -7,7 +7,10 @@ import gc
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Callable
+from contextlib import chdir, suppress
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import NoReturn
@@ -17,8 +20,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
 from omegaconf import DictConfig
 
-from smd.experiments import groups
-from smd.experiments.mistakes import Mistake, explain
+from smd.experiments import groups, sweeps
+from smd.experiments.mistakes import explain
+
+Command = Callable[..., float | None]
 
 _FULL_ERROR = "HYDRA_FULL_ERROR"
 _THRESHOLDS = gc.get_threshold()
@@ -32,17 +37,22 @@ def _script(name: str) -> Callable[[], None]:
             raise SystemExit(f"smd-{name}: {text}") from None
 
         @hydra.main(version_base="1.3", config_path="pkg://smd.conf", config_name=name)
-        def job(config: DictConfig) -> None:
+        def job(config: DictConfig) -> float | None:
             try:
-                _run(name, config)
+                return _run(name, config)
             except Exception as error:
+                _log_traceback()
                 if not short:
                     raise
-                if HydraConfig.get().runtime.choices["hydra/launcher"] == "basic":
-                    stop(explain(error))  # Hydra would first try every other job of a sweep
-                raise Mistake(explain(error)) from None  # which pickles, whatever the error was
+                if not sweeps.outlives_failures(config):
+                    stop(explain(error))
+                print(f"This job failed: {explain(error)}", file=sys.stderr)
+                sweeps.leave_failure(config, explain(error))
+            gc.collect()  # the traceback's frames may hold most of a GPU's memory
+            return None
 
         gc.set_threshold(10**6)  # imports make millions of objects, and next to no garbage
+        message = ""
         try:
             groups.require_own_preset(name, sys.argv)
             with env_override({_FULL_ERROR: "1"}):  # so that Hydra passes its errors on
@@ -50,25 +60,43 @@ def _script(name: str) -> Callable[[], None]:
         except (Exception, KeyboardInterrupt) as error:
             if not short:
                 raise
-            stop(groups.explain_missing(name, error) or explain(error, starting=True))
+            message = groups.explain_missing(name, error) or explain(error, starting=True)
         finally:
             gc.set_threshold(*_THRESHOLDS)
+            failures = sweeps.collect_failures()
+        if message or failures:
+            stop(f"{message}\n{failures}".strip())
 
     return main
 
 
-def _run(name: str, config: DictConfig) -> None:
+def _run(name: str, config: DictConfig) -> float | None:
+    """Run a command, and return its score for a sweeper, if it has one."""
     from smd.experiments.report import Report
 
-    run = _load(name)
+    run, runtime = _load(name), HydraConfig.get().runtime
     gc.set_threshold(*_THRESHOLDS)
-    with Report(Path(HydraConfig.get().runtime.output_dir), config) as report:
-        run(config, report)
+    # Relative paths start where the command was typed, even under hydra.job.chdir.
+    with chdir(runtime.cwd), Report(Path(runtime.output_dir), config, f"smd-{name}") as report:
+        try:
+            return run(config, report)
+        except Exception as error:
+            with suppress(OSError):  # a full disk must not hide the first error
+                report.fail(explain(error), even_unstarted=sweeps.outlives_failures(config))
+            raise
+
+
+def _log_traceback() -> None:
+    """Add the current error to the job's log. Hydra's logger would also print it."""
+    hydra = HydraConfig.get()
+    path = Path(hydra.runtime.output_dir, f"{hydra.job.name}.log")
+    with suppress(OSError), path.open("a", encoding="utf-8") as log:
+        log.write(f"[{datetime.now():%Y-%m-%d %H:%M:%S}] The job failed.\n{traceback.format_exc()}")
 
 
 @cache
-def _load(name: str) -> Callable[..., None]:
-    run: Callable[..., None] = importlib.import_module(f"smd.experiments.{name}.command").run
+def _load(name: str) -> Command:
+    run: Command = importlib.import_module(f"smd.experiments.{name}.command").run
     gc.freeze()  # which spares every later collection, and the exit, a walk through torch
     return run
 

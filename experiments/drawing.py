@@ -1,11 +1,12 @@
-"""How the figures that set simulations beside theory look."""
+"""How the commands' figures look."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike, NDArray
 
 from smd.experiments.verdict import Verdict
@@ -22,6 +23,16 @@ def panels(rows: int, columns: int, title: str, **sharing: Any) -> tuple[Figure,
     for axes in grid.flat:
         axes.grid(alpha=0.3)
     return figure, grid
+
+
+def as_accuracy_axis(axes: Axes, name: Literal["x", "y"]) -> None:
+    """Label an axis of shares in percent, and end it at 0 and 100%. Call this after drawing."""
+    axis, set_limits = (axes.xaxis, axes.set_xlim) if name == "x" else (axes.yaxis, axes.set_ylim)
+    low, high = axis.get_view_interval()
+    set_limits(max(low, 0), min(high, 1))
+    axis.set_major_formatter(PercentFormatter(1))
+    for line in axes.lines:
+        line.set_clip_on(False)  # so that a point at 100% shows whole
 
 
 def label(name: str) -> str:

@@ -27,7 +27,7 @@ def explain_missing(command: str, error: BaseException) -> str | None:
         return None
     group, _, option = error.missing_cfg_file.rpartition("/")
     known = _own(command, group, error.options or [])
-    extra = " The extra smd-torch[sweeps] has more." * (group == "hydra/launcher")
+    extra = " The extra smd-torch[sweeps] has more." * (group in ("hydra/launcher", "hydra/sweeper"))
     return f"There is no {group or 'config'} {option!r}." + f" Choose from {known}." * bool(known) + extra
 
 

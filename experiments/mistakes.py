@@ -30,10 +30,6 @@ _FORESEEN = (
 _WRAPPERS = ("Error loading", "Unable to configure handler")  # of an import, and of Hydra's log file
 
 
-class Mistake(Exception):
-    """The message of a job that ran in another process."""
-
-
 def explain(error: BaseException, starting: bool = False) -> str:
     """Return the cause, and its place if that is in the user's code. `starting` is before any job's work."""
     built = re.match(r"Error in call to target '.*?(\w+)'", str(error))
@@ -42,8 +38,6 @@ def explain(error: BaseException, starting: bool = False) -> str:
     text = str(error).strip()
     if built and (isinstance(error, TypeError) or text.startswith("could not convert")):
         text = f"An option of {built[1]} has the wrong name or type: {text}"
-    if isinstance(error, Mistake):
-        return text
     if isinstance(error, KeyboardInterrupt):
         return f"Interrupted. {text}".strip()
     frames = [own for own in traceback.extract_tb(error.__traceback__) if is_users_file(own.filename)]

@@ -3,20 +3,19 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.resources import files
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-
-from smd.experiments.report import VERSION
+from smd.experiments.results import NAME, ForeignResults, has_fields, load
 
 # Options that say where and how fast a run goes, or that only feed other options.
 INCIDENTAL = (
     *("device", "compile", "minutes", "optimizer.fused", "data.root", "data.installed", "data.splits"),
     *("recipe", "study", "stage", "tuned"),
 )
+
+_ENDED = ("finished", "not_converged", "diverged")
 
 Settings = dict[str, Any]
 
@@ -30,55 +29,65 @@ class Run:
 
     @property
     def status(self) -> str:
-        """One of running, finished, not_converged and diverged."""
+        """One of running, failed, finished, not_converged and diverged."""
         return str(self.results["status"])
 
     @property
     def ended(self) -> bool:
         """Whether nothing is left to do."""
-        return self.status != "running"
+        return self.status in _ENDED
 
     @cached_property
     def settings(self) -> Settings:
         """The options that decide the result."""
         return settings(self.results["config"])
 
-    @cached_property
+    @property
     def names(self) -> dict[str, str]:
-        """What to call its potential, model, data and recipe. Files from before 0.4.0 do not say."""
-        if "names" in self.results:
-            return dict(self.results["names"])
-        potential, data = (self.results["config"][key] for key in ("potential", "data"))
-        presets = [name for name, preset in _potential_presets().items() if preset == potential]
-        return {
-            "potential": presets[0] if presets else potential["_target_"].rpartition(".")[2],
-            "model": "resnet18",
-            "data": Path(str(data.get("path", "cifar10"))).name,
-            "recipe": "fast",
-        }
+        """What to call its potential, model, data and recipe."""
+        return dict(self.results["names"])
+
+    @property
+    def device_type(self) -> str:
+        """The kind of device that it last ran on, such as cuda."""
+        return str(self.results.get("device", "cpu")).partition(":")[0]
+
+    @property
+    def precision(self) -> str:
+        """What it trained in. Version 0.5.0 has only the option, whose auto is bfloat16 on recent GPUs."""
+        if (recorded := self.results.get("precision", self.settings.get("precision", "auto"))) != "auto":
+            return str(recorded)
+        return "bfloat16" if self.device_type == "cuda" else "float32"
 
 
 def read(folder: Path) -> Run | None:
-    """Return the run in a folder, if `smd-train` has written one there."""
-    path = folder / "results.json"
-    if not path.is_file():
+    """Return the run in a folder, or None if none has begun there. Raise for another results.json."""
+    results = load(folder, "smd-train")
+    if results is None or (results["status"] == "failed" and "history" not in results):
         return None
-    try:
-        results = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not whole JSON: {error}") from error
-    if not (isinstance(results, dict) and {"version", "status", "config", "history"} <= results.keys()):
-        return None
-    if results["version"] != VERSION:
-        raise ValueError(f"{path} has format version {results['version']}. Upgrade smd-torch to read it.")
+    if not (
+        has_fields(results, history=list, data_checksum=str, processes=int)
+        and has_fields(results.get("names"), potential=str, model=str, data=str, recipe=str)
+        and has_fields(results["config"], seed=int)
+    ):
+        raise ForeignResults(f"{folder / NAME} lacks some of what smd-train writes.")
     return Run(folder, results)
 
 
 def read_all(root: Path) -> list[Run]:
-    """Return the runs in a folder and those below it."""
+    """Return the runs in a folder and those below it, and print each results.json that is skipped."""
     if not root.is_dir():
         raise ValueError(f"There is no folder {root}.")
-    runs = [run for path in sorted(root.rglob("results.json")) if (run := read(path.parent))]
+    runs = []
+    for path in sorted(root.rglob(NAME)):
+        try:
+            if run := read(path.parent):
+                runs.append(run)
+            else:
+                print(f"Skipped: {path} is from a job that failed before it could train.")
+        except ForeignResults as error:
+            if error.command != "smd-compare":
+                print(f"Skipped: {error}")
     if not runs:
         raise ValueError(f"{root} holds no results of smd-train.")
     return runs
@@ -106,11 +115,3 @@ def differences(*several: Settings) -> list[str]:
 def is_under(key: str, prefixes: Iterable[str]) -> bool:
     """Return whether an option is one of these, or part of one."""
     return any(key == prefix or key.startswith(f"{prefix}.") for prefix in prefixes)
-
-
-@cache
-def _potential_presets() -> dict[str, Any]:
-    return {
-        path.name.removesuffix(".yaml"): OmegaConf.to_container(OmegaConf.create(path.read_text("utf-8")))
-        for path in (files("smd.conf") / "potential").iterdir()
-    }

@@ -20,11 +20,12 @@ from tqdm import tqdm
 
 from smd.experiments.bench.measure import describe, race, seconds
 from smd.experiments.bench.workloads import PerTensorLoop
-from smd.experiments.checks import as_count, choose_device
+from smd.experiments.checks import as_count, choose_device, require_choice
 from smd.experiments.report import Report
 from smd.experiments.train import images
 from smd.experiments.train.compiling import can_gain
 from smd.experiments.train.model import build
+from smd.experiments.train.precision import PRECISIONS, choose_precision
 from smd.experiments.train.trainer import Trainer
 from smd.memory import require_memory
 
@@ -35,7 +36,9 @@ _HEADER = ("contender", "first epoch s", "later epochs s", "times as fast as the
 
 def run(config: DictConfig, report: Report) -> None:
     """Run the suite, on random images of CIFAR-10's shape."""
-    device = choose_device(config.device)
+    device = choose_device(config.device, float64=False)
+    require_choice(config, "precision", PRECISIONS)
+    precision = choose_precision(config.precision, device)
     default = 50_000 if device.type == "cuda" else 1024
     count = default if config.images is None else as_count("images", config.images)
     require_memory(f"images={count}", 2 * count * 3 * _SIDE**2)
@@ -44,11 +47,11 @@ def run(config: DictConfig, report: Report) -> None:
     data = images.from_arrays(pixels, labels, pixels[:1], labels[:1])
 
     def options(compiled: bool) -> DictConfig:
-        chosen = [f"model={config.network}", f"precision={config.precision}", f"compile={compiled}"]
+        chosen = [f"model={config.network}", f"compile={compiled}"]
         return compose("train", [*chosen, "potential=l3", "validation=0", "epochs=1000"])
 
     def ours(compiled: bool) -> Callable[[], object]:
-        return partial(Trainer(options(compiled), data, device).train_epoch, 1, lambda: None)
+        return partial(Trainer(options(compiled), data, device, precision).train_epoch, 1, lambda: None)
 
     # One after another, because on a CPU `smd-train` changes how the whole process allocates.
     makers: dict[str, Callable[[], Callable[[], object]]] = {
@@ -64,7 +67,7 @@ def run(config: DictConfig, report: Report) -> None:
         later |= race({who: epoch}, lambda: None, device, config.rounds)
 
     machine, ratios = describe(device), {who: later[_USUAL] / own for who, own in later.items()}
-    title = f"{config.network}, {count:,} images\n{machine}"
+    title = f"{config.network}, {count:,} images, smd-train in {precision}\n{machine}"
     print(f"\n{title}")
     rows = [[who, f"{first[who]:.2f}", f"{later[who]:.2f}", f"{ratios[who]:.2f}"] for who in makers]
     report.table("time", _HEADER, rows)
@@ -75,7 +78,9 @@ def run(config: DictConfig, report: Report) -> None:
     report.figure("speed", figure)
     for who, ratio in ratios.items():
         report.events.add_scalar(f"usual_over_own/{who}", ratio, 0)
-    report.finish("finished", machine=machine, images=count, first_seconds=first, seconds=later)
+    report.finish(
+        "finished", machine=machine, images=count, precision=precision, first_seconds=first, seconds=later
+    )
 
 
 class _Pictures(Dataset[tuple[Tensor, int]]):

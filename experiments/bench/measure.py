@@ -25,12 +25,21 @@ _TURN_SECONDS = 0.05
 
 def seconds(step: Callable[[], object], device: torch.device) -> float:
     """Return the wall-clock time of one call, from an idle device until the device has finished."""
-    wait = torch.get_device_module(device).synchronize
-    wait(device)
+    _wait(device)
     start = time.perf_counter()
     step()
-    wait(device)
+    _wait(device)
     return time.perf_counter() - start
+
+
+def _wait(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+def fused_option(device: torch.device) -> bool | None:
+    """Return SMD's `fused`: required where we have kernels, so that a fallback is never timed as one."""
+    return True if device.type in ("cpu", "cuda") else None
 
 
 def turn(step: Callable[[], object], before: Callable[[], None], device: torch.device) -> float:
@@ -91,13 +100,15 @@ def _first_step(model: str, potential: Potential, device: torch.device, cache: s
     params = random_weights(model, potential, device)
     for param in params:
         param.grad = torch.randn_like(param)
-    return seconds(SMD(params, momentum=0.9, potential=potential, fused=True).step, device)
+    return seconds(SMD(params, momentum=0.9, potential=potential, fused=fused_option(device)).step, device)
 
 
 def describe(device: torch.device) -> str:
     """Return the hardware and the version of torch."""
     if device.type == "cuda":
         hardware = torch.cuda.get_device_name(device)
+    elif device.type != "cpu":
+        hardware = f"{device.type.upper()} on {platform.machine()}, SMD unfused"
     else:
         vectors = torch.backends.cpu.get_cpu_capability()
         hardware = f"{platform.machine()} CPU, {vectors}, {torch.get_num_threads()} threads"

@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from tqdm import tqdm
 
 from smd import SMD
-from smd.experiments.bench.measure import PeakMemory, describe, first_steps, race
+from smd.experiments.bench.measure import PeakMemory, describe, first_steps, fused_option, race
 from smd.experiments.bench.results import MEMORY_HEADER, TIME_HEADER, Case, plot
 from smd.experiments.bench.workloads import (
     DTYPES,
@@ -34,7 +34,7 @@ _WARM_UP_STEPS = 3
 def run(config: DictConfig, report: Report) -> None:
     """Run the suite."""
     require_flags(config, "first_step")
-    device, problem = choose_device(config.device), instantiate(config.problem)
+    device, problem = choose_device(config.device, float64=False), instantiate(config.problem)
     models, dtypes = _choices(config, "model", MODELS), _choices(config, "dtype", DTYPES)
     potentials = dict(choose_potential(entry, problem, POTENTIALS) for entry in as_list(config, "potentials"))
     for model, dtype in product(models, dtypes):
@@ -92,7 +92,7 @@ def _case(
     grads = random_tensors([tuple(x.shape) for x in start], 1e-3, device, DTYPES[dtype])
     params = {"smd": start, "sgd": [x.clone() for x in start], "loop": [x.clone() for x in start]}
     optimizers: dict[str, Any] = {
-        "smd": SMD(params["smd"], _LR, momentum, potential=potential, fused=True),
+        "smd": SMD(params["smd"], _LR, momentum, potential=potential, fused=fused_option(device)),
         "sgd": torch.optim.SGD(params["sgd"], _LR, momentum, fused=True),
         "loop": PerTensorLoop(params["loop"], _LR, momentum, potential),
     }

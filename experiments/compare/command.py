@@ -25,12 +25,12 @@ def run(config: DictConfig, report: Report) -> None:
     figures_of_rows = records(found)
 
     markdown = report.table("comparison", *table(figures_of_rows))
-    print(f"\nRead {len(runs)} runs. Settings are picked on validation, and ± is a 95% interval over seeds.")
+    print(f"\nRead {len(runs)} runs. Validation picks settings; ± is a 95% interval over seeds.")
     report.text("table.md", f"{markdown}\n")
     report.text("table.csv", as_csv(figures_of_rows))
     for name, figure in figures(found):
         report.figure(name, figure)
-    statuses = {run.status for row in found for run in row.chosen.runs}
+    statuses = {run.status if run.ended else "running" for row in found for run in row.chosen.runs}
     status = next((own for own in ("diverged", "not_converged", "running") if own in statuses), "finished")
     report.finish(status, rows=figures_of_rows)
 

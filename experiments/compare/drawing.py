@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from smd.experiments.compare.intervals import estimate
 from smd.experiments.compare.rows import Row
+from smd.experiments.drawing import as_accuracy_axis
 
 _LINES = ("-", "--", ":", "-.")
+_FEWEST_SEEDS = 3  # for drawing an interval: that of two is 13 times their range, and would fill the plot
 
 
 def figures(rows: list[Row]) -> Iterator[tuple[str, Figure]]:
@@ -36,12 +37,15 @@ def _accuracy(rows: list[Row], styles: list[dict[str, Any]]) -> Figure:
     axes = figure.subplots()
     for place, (row, style) in enumerate(zip(rows, styles, strict=True)):
         values = row.chosen.accuracies("test")
-        mean, margin = estimate(values) or (np.nan, None)
-        axes.errorbar(mean, place, xerr=margin, marker="|", markersize=14, capsize=3, color=style["color"])
+        mean, low, high = _mean_and_span(values)
+        reach = [[mean - low], [high - mean]] if len(values) >= _FEWEST_SEEDS else None
+        axes.errorbar(mean, place, xerr=reach, marker="|", markersize=14, capsize=3, color=style["color"])
         axes.plot(values, [place] * len(values), "o", alpha=0.5, markersize=5, color=style["color"])
     axes.set_yticks(range(len(rows)), [row.label for row in rows], parse_math=False)
-    axes.set(xlabel="test accuracy: each seed, and the mean's 95% interval", ylim=(len(rows) - 0.5, -0.5))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    intervals = any(len(row.chosen.scored) >= _FEWEST_SEEDS for row in rows)
+    label = "test accuracy: each seed, and the mean" + "'s 95% interval" * intervals
+    axes.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
+    as_accuracy_axis(axes, "x")
     axes.grid(alpha=0.3)
     return figure
 
@@ -65,20 +69,26 @@ def _compression(rows: list[Row], styles: list[dict[str, Any]], kind: str, label
     found = {level for row in rows for run in row.chosen.scored for level in run.results.get(kind, {})}
     levels, lines = sorted(found, key=float, reverse=kind == "bits"), []
     for row, style in zip(rows, styles, strict=True):
-        points = [estimate(row.chosen.accuracies("test", (kind, level))) for level in levels]
-        if any(points):
-            points.insert(0, estimate(row.chosen.accuracies("test")))
-            places, means, margins = np.array(
-                [(i, own.mean, own.margin or 0) for i, own in enumerate(points) if own]
-            ).T
+        seeds = [row.chosen.accuracies("test", (kind, level)) for level in levels]
+        if any(seeds):
+            seeds.insert(0, row.chosen.accuracies("test"))
+            points = [(place, *_mean_and_span(values)) for place, values in enumerate(seeds) if values]
+            places, means, lows, highs = np.array(points).T
             lines.append((axes.plot(places, means, marker="o", markersize=4, **style)[0], row.label))
-            band = np.clip([means - margins, means + margins], 0, 1)
-            axes.fill_between(places, *band, alpha=0.15, color=style["color"], linewidth=0)
+            axes.fill_between(places, lows, highs, alpha=0.15, color=style["color"], linewidth=0)
     ticks = [f"{100 * float(level):g}%" if kind == "pruned" else level for level in levels]
     axes.set_xticks(range(len(levels) + 1), ["as trained", *ticks])
     axes.set(xlabel=label, ylabel="test accuracy")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    as_accuracy_axis(axes, "y")
     return _with_legend(figure, lines)
+
+
+def _mean_and_span(values: list[float]) -> tuple[float, float, float]:
+    """Return the mean, and the ends of its interval within 0 to 1 or, with too few seeds, of their range."""
+    mean, margin = estimate(values) or (np.nan, None)
+    if margin is None or len(values) < _FEWEST_SEEDS:
+        return mean, min(values, default=mean), max(values, default=mean)
+    return mean, max(mean - margin, 0), min(mean + margin, 1)
 
 
 def _panel() -> tuple[Figure, Axes]:

@@ -96,12 +96,12 @@ def tuned_config(folder: Path, config: Mapping[str, Any], name: str) -> dict[str
     if not alike:
         cause = f" with this {differences(fixed(named[0].settings), wanted)[0]}" if named else ""
         raise ValueError(f"{folder} holds no run of {name}{cause} to take tuned settings from.")
-    row, *others = rows(alike, ["optimizer"])
+    row, *others = rows(alike, ["optimizer", "precision"])  # under auto, it follows each run's device
     if others:
         cause = "have no validation split" if row.unpicked else "differ in their data or code"
         raise ValueError(f"The runs of {name} in {folder} {cause}, so none can be picked.")
     if not all(any(run.ended for run in own.runs) for own in row.tried) or not row.chosen.scored:
-        raise ValueError(f"The tuning of {name} in {folder} is unfinished, or all its runs diverged.")
+        raise ValueError(f"The tuning of {name} in {folder} has unfinished or failed runs, or all diverged.")
     return dict(row.chosen.runs[0].results["config"])
 
 
@@ -140,12 +140,10 @@ def _accuracy(run: Run, split: str, level: Level) -> float | None:
 
 
 def _options(run: Run) -> tuple[tuple[str, Any], ...]:
-    """Return what runs must share to be pooled. The data count by their content, where that is known."""
-    options = {key: value for key, value in run.settings.items() if not is_under(key, _PER_RUN)}
-    if "data_checksum" in run.results:
-        options = {key: value for key, value in options.items() if not is_under(key, ["data"])}
-        options |= {key: run.results[key] for key in ("data_checksum", "processes")}
-    return tuple(sorted((options | run.results.get("code", {})).items()))
+    """Return what runs must share to be pooled. The data count by their content, the precision as used."""
+    options = {key: value for key, value in run.settings.items() if not is_under(key, [*_PER_RUN, "data"])}
+    options |= {key: run.results[key] for key in ("data_checksum", "processes")}
+    return tuple(sorted((options | {"precision": run.precision} | run.results.get("code", {})).items()))
 
 
 def _one_for_each_seed(runs: list[Run]) -> list[Run]:

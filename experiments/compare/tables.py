@@ -26,7 +26,7 @@ _TITLES = {
     "one_bit": "one bit",
     "notes": "notes",
 }
-_STATES = {"running": "unfinished", "diverged": "diverged", "not_converged": "not fitted"}
+_STATES = {"running": "unfinished", "failed": "failed", "diverged": "diverged", "not_converged": "not fitted"}
 
 
 def records(rows: list[Row]) -> list[Record]:

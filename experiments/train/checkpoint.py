@@ -2,22 +2,23 @@
 
 import time
 from functools import partial
-from pathlib import Path
 
 import torch
 
-from smd.experiments.report import write_whole
+from smd.experiments.report import Report
 from smd.experiments.train.trainer import Trainer
 
 VERSION = 1
+CHECKPOINT, MODEL = "checkpoint.pt", "model.pt"
 _WORK_PER_SAVE = 20  # so that saving takes at most a twentieth of the time
 
 
 class Checkpoint:
     """The file checkpoint.pt in a run's folder."""
 
-    def __init__(self, folder: Path, trainer: Trainer) -> None:
-        self._path, self._trainer, self._due = folder / "checkpoint.pt", trainer, 0.0
+    def __init__(self, report: Report, trainer: Trainer) -> None:
+        self._report, self._trainer = report, trainer
+        self._path, self._due = report.folder / CHECKPOINT, 0.0
 
     def load(self) -> list[dict[str, float]]:
         """Restore the trainer if there is a checkpoint, and return the epochs up to it."""
@@ -39,14 +40,14 @@ class Checkpoint:
         if now or start >= self._due:
             model, optimizer = self._trainer.model.state_dict(), self._trainer.optimizer.state_dict()
             content = {"version": VERSION, "model": model, "optimizer": optimizer, "history": history}
-            write_whole(self._path, partial(torch.save, content))
+            self._report.write(CHECKPOINT, partial(torch.save, content))
             end = time.perf_counter()
             self._due = end + _WORK_PER_SAVE * (end - start)
 
     def save_model(self) -> None:
         """Write model.pt."""
         weights = {key: value.cpu() for key, value in self._trainer.model.state_dict().items()}
-        write_whole(self._path.with_name("model.pt"), partial(torch.save, weights))
+        self._report.write(MODEL, partial(torch.save, weights))
 
     def remove(self) -> None:
         """Delete the checkpoint of a run that has ended."""

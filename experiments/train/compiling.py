@@ -1,7 +1,9 @@
 """When the forward and backward passes are worth compiling."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,8 +15,11 @@ Score = Callable[..., Tensor]
 
 # Compiling ResNet-18 is taken to cost a minute, and to save over a third of each epoch on a GPU.
 _WORTH_SECONDS = 180
+_GRAPHS_PER_KIND = 8
+_log = logging.getLogger(__name__)
 _eager_seconds: defaultdict[str, float] = defaultdict(float)
 _compiled: set[str] = set()
+_failed: set[str] = set()
 
 
 class Compiler:
@@ -25,17 +30,24 @@ class Compiler:
     """
 
     def __init__(self, function: Score, kind: str, mode: bool | str, device: torch.device) -> None:
-        self._function, self._kind, self._epochs = function, kind, 0
+        self._eager, self._kind, self._required, self._epochs = function, kind, mode is True, 0
         self._graphs = device.type == "cuda" and ranks.count() == 1
-        self._eager, self._undecided = True, mode == "auto" and can_gain(device)
-        if mode is True or (self._undecided and kind in _compiled):
+        self._optimised: Score | None = None
+        self._undecided = mode == "auto" and can_gain(device) and kind not in _failed
+        if self._required or (self._undecided and kind in _compiled):
             self._compile()
 
-    def __call__(self, *arguments: Any) -> Tensor:
-        """Return the function's result, in memory that the next replay of a CUDA graph leaves alone."""
-        if self._graphs and not self._eager:
-            torch.compiler.cudagraph_mark_step_begin()
-        return self._function(*arguments).clone()
+    def run(self, step: Callable[..., Tensor], *arguments: Any) -> Tensor:
+        """Return `step(function, *arguments)`. Under "auto", a step that fails compiled is repeated eagerly.
+
+        The step includes the backward pass, because torch compiles that only when it first runs.
+        """
+        if self._optimised:
+            if self._graphs:
+                torch.compiler.cudagraph_mark_step_begin()
+            with self._falling_back():
+                return step(self._optimised, *arguments)
+        return step(self._eager, *arguments)
 
     def note(self, seconds: float, epochs_left: int) -> None:
         """Take note of an epoch's time. The first says little, as it includes warming up."""
@@ -47,10 +59,27 @@ class Compiler:
                 self._compile()
 
     def _compile(self) -> None:
-        mode = "reduce-overhead" if self._graphs else "default"
-        self._function = torch.compile(self._function, mode=mode, dynamic=False)
-        self._undecided = self._eager = False
-        _compiled.add(self._kind)
+        self._undecided = False
+        with self._falling_back():
+            mode = "reduce-overhead" if self._graphs else "default"
+            self._optimised = torch.compile(self._eager, mode=mode, dynamic=False)
+            if self._kind not in _compiled:
+                _compiled.add(self._kind)
+                # Torch counts each kind of model as a recompilation of one function, and stops at eight.
+                torch.compiler.config.recompile_limit += _GRAPHS_PER_KIND
+                torch.compiler.config.accumulated_recompile_limit += _GRAPHS_PER_KIND
+
+    @contextmanager
+    def _falling_back(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # if the model itself is at fault, the eager step raises it again
+            if self._required:
+                raise
+            self._optimised = None
+            _failed.add(self._kind)
+            cause = str(error).strip().partition("\n")[0]
+            _log.warning("Compiling failed, so training goes on eagerly. %s: %s", type(error).__name__, cause)
 
 
 def can_gain(device: torch.device) -> bool:

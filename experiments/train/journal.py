@@ -11,6 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from smd import SMD, bregman_divergence, total_potential
+from smd.experiments.drawing import as_accuracy_axis
 from smd.experiments.train.compression import standardised
 from smd.experiments.train.trainer import Step, Trainer
 from smd.potentials import Lp
@@ -22,21 +23,26 @@ _NEAR_ZERO = 0.01  # of a tensor's root mean square
 class Journal:
     """Logs one run, with the Bregman divergence from the weights at its `start`."""
 
-    def __init__(self, events: SummaryWriter, trainer: Trainer, start: list[Tensor]) -> None:
+    def __init__(
+        self, events: SummaryWriter, trainer: Trainer, start: list[Tensor], hyperparameters: dict[str, Any]
+    ) -> None:
         self._events, self._trainer, self._start = events, trainer, start
+        self._unlogged = hyperparameters
 
-    def options(self, options: Mapping[str, Any]) -> None:
-        """Fill the run's row of the HParams table.
+    def _fill_hparams_row(self) -> None:
+        """Log the options with the first epoch: a run that fails before that may start again with others.
 
         `add_hparams` would start a sub-run, and fix the columns to those of one run. Given only the
         values, TensorBoard takes the columns from all runs.
         """
-        values = {key: x if isinstance(x, int | float) else str(x) for key, x in options.items()}
-        _, values_summary, _ = hparams(values, {})
-        self._events._get_file_writer().add_summary(values_summary)
+        if self._unlogged:
+            _, values_summary, _ = hparams(self._unlogged, {})
+            self._events._get_file_writer().add_summary(values_summary)
+            self._unlogged = {}
 
     def epoch(self, epoch: int, steps: list[Step], metrics: Mapping[str, float], last: bool) -> None:
         """Log an epoch. The weights are measured after each of the first 16, and then ever more rarely."""
+        self._fill_hparams_row()
         done = epoch * len(steps)
         for number, step in enumerate(steps, start=done - len(steps) + 1):
             self._events.add_scalar("loss/batch", step.loss, number)
@@ -81,6 +87,8 @@ def curves(history: list[dict[str, float]], title: str) -> Figure:
                 epochs, values = ([line[own] for line in history] for own in ("epoch", key))
                 axes.plot(epochs, values, ".-", label=split)
         axes.set(xlabel="epoch", ylabel=measure)
+        if measure == "accuracy":
+            as_accuracy_axis(axes, "y")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
         axes.legend()

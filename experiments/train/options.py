@@ -12,6 +12,7 @@ from smd.experiments.checks import as_count, require_choice, require_counts, req
 from smd.experiments.compare.rows import tuned_config
 from smd.experiments.report import plain
 from smd.experiments.runs import is_under
+from smd.experiments.train.precision import PRECISIONS
 
 _SMD = "smd.SMD"
 
@@ -22,11 +23,16 @@ def overrides(config: DictConfig | None = None) -> list[Override]:
     return OverridesParser.create().parse_overrides(list(hydra.overrides.task))
 
 
+def is_baseline(config: DictConfig) -> bool:
+    """Return whether the optimizer is one that takes no potential."""
+    return bool(OmegaConf.select(config, "optimizer._target_") != _SMD)
+
+
 def completed(config: DictConfig) -> DictConfig:
     """Return the options as they take effect: a baseline has no potential, and `tuned` is looked up."""
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     own = DictConfig(OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
-    if own.optimizer._target_ != _SMD:
+    if is_baseline(own):
         own.potential = None
     if own.tuned is not None:
         best = tuned_config(Path(str(own.tuned)).expanduser(), plain(own), names(own)["potential"])
@@ -66,7 +72,7 @@ def check(config: DictConfig, swept: list[str]) -> None:
             raise ValueError(f"{key} must be a whole number from 0 up, got {config[key]!r}.")
     for key in ("warmup", "validation"):
         require_number(config, key, 0, 1)
-    require_choice(config, "precision", ("auto", "bfloat16", "float32"))
+    require_choice(config, "precision", PRECISIONS)
     require_choice(config, "schedule", ("linear", "constant"))
     require_choice(config, "potential_on", ("all", "weights"))
     require_choice(config, "compile", ("auto", True, False))
@@ -83,6 +89,8 @@ def check(config: DictConfig, swept: list[str]) -> None:
     for bits in levels(config, "bits"):
         if as_count("Each of bits", bits) > 16:
             raise ValueError(f"Each of bits must be at most 16, got {bits}.")
+    if not config.validation and HydraConfig.get().runtime.choices["hydra/sweeper"] == "optuna":
+        raise ValueError("Optuna tunes the validation accuracy, so validation must be above 0.")
     named = any(is_under(own.key_or_group, ["potential"]) and own.value() != "l2" for own in overrides())
     if config.potential is None and named and "optimizer" not in swept:
         raise ValueError(f"{config.optimizer._target_} takes no potential. Use optimizer=smd.")

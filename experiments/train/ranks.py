@@ -31,10 +31,12 @@ def own() -> int:
 
 def device(name: str) -> torch.device:
     """Return this process's device, and make it the current one."""
-    chosen = choose_device(name)
+    chosen = choose_device(name, float64=False)
+    if count() > 1 and chosen.type == "cuda":
+        chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+    elif count() > 1 and name == "auto":
+        chosen = torch.device("cpu")  # torch.distributed has no back end for MPS
     if chosen.type == "cuda":
-        if count() > 1:
-            chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
         torch.cuda.set_device(chosen.index or 0)
     return chosen
 

@@ -3,77 +3,91 @@
 import math
 import textwrap
 import time
+from contextlib import chdir
+from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
 from tqdm import tqdm
 
 from smd.experiments.console import WIDTH
 from smd.experiments.report import Report
-from smd.experiments.runs import INCIDENTAL, is_under
+from smd.experiments.runs import Run
 from smd.experiments.train import options, ranks
 from smd.experiments.train.checkpoint import Checkpoint
 from smd.experiments.train.compression import accuracy_after, histogram
+from smd.experiments.train.hparams import hyperparameters
 from smd.experiments.train.images import Dataset
 from smd.experiments.train.journal import Journal, curves
+from smd.experiments.train.precision import choose_precision, tf32_operations
 from smd.experiments.train.trainer import Step, Trainer
 from smd.theory import prune, quantize
 
 _BLOWN_UP = 100  # times the loss of guessing
 
 
-def train(
-    config: DictConfig,
-    data: Dataset,
-    code: dict[str, str],
-    device: torch.device,
-    report: Report,
-    deadline: float | None,
-) -> bool:
+@dataclass(frozen=True)
+class Job:
+    """What a run starts from.
+
+    Attributes:
+        code: The checksums of the user's own code.
+        deadline: The time after which no further epoch starts.
+        earlier: The results so far, if the run resumes.
+        mixed: The options to which the sweep gives values of several types.
+    """
+
+    config: DictConfig
+    data: Dataset
+    device: torch.device
+    code: dict[str, str]
+    deadline: float | None
+    earlier: Run | None
+    mixed: list[str]
+
+
+def train(job: Job, report: Report) -> bool:
     """Train until the run ends or the deadline passes, and return whether it has ended."""
-    trainer, names, writes = Trainer(config, data, device), options.names(config), ranks.own() == 0
-    start = [param.detach().clone() for param in trainer.model.parameters()]
-    checkpoint = Checkpoint(report.folder, trainer)
-    history = checkpoint.load()
-    results: dict[str, Any] = {
-        "names": names,
-        "device": str(device),
-        "processes": ranks.count(),
-        "classes": data.classes,
-        "data_checksum": data.checksum,
-        "code": code,
-        "images": trainer.feed.sizes,
-    }
+    config, data, writes = job.config, job.data, ranks.own() == 0
+    results = _conditions(job)
+    history: list[dict[str, float]] = job.earlier.results["history"] if job.earlier else []
 
     def save(status: str) -> None:
         last = {key: value for line in history[-1:] for key, value in line.items() if "_" in key}
         (report.save if status == "running" else report.finish)(status, **results, **last, history=history)
 
+    if writes:
+        save("running")
+    trainer, names = Trainer(config, data, job.device, results["precision"]), results["names"]
+    start = [param.detach().clone() for param in trainer.model.parameters()]
+    checkpoint = Checkpoint(report, trainer)
+    history, results["images"] = checkpoint.load(), trainer.feed.sizes
     steps_done = len(history) * trainer.feed.steps
     if writes:
-        _print_data(data, trainer.feed.sizes)
-        save("running")
+        _print_conditions(data, results)
         report.resume_events(steps_done + 1)
-        journal = Journal(report.events, trainer, start)
-        journal.options(_shown_options(config, names))
+        journal = Journal(report.events, trainer, start, hyperparameters(config, names, job.mixed))
 
     status, began = "running", time.perf_counter() - (history[-1]["seconds"] if history else 0)
     total = config.epochs * trainer.feed.steps
-    with tqdm(
-        desc=names["potential"], total=total, initial=steps_done, unit="step", disable=not writes
-    ) as bar:
+    bar = tqdm(desc=names["potential"], total=total, initial=steps_done, unit="step", disable=not writes)
+    # The user's files have been read, so the model may now run where hydra.job.chdir wants it.
+    with bar, chdir(report.folder if HydraConfig.get().job.chdir else "."):
         while status == "running":
             epoch = len(history) + 1
             steps = trainer.train_epoch(epoch, bar.update)
             metrics = _measure(trainer, steps)
             status = _status(config, trainer, metrics, epoch, len(data.classes))
             history.append({"epoch": epoch, **metrics, "seconds": time.perf_counter() - began})
-            late = ranks.from_first(deadline is not None and time.time() > deadline)
+            late = ranks.from_first(job.deadline is not None and time.time() > job.deadline)
             if writes:
-                bar.set_postfix(loss=f"{metrics['train_loss']:.3f}", test=f"{metrics['test_accuracy']:.2%}")
+                split = trainer.feed.held_out[0]  # validation, if there is any
+                accuracy = f"{metrics[f'{split}_accuracy']:.1%}"
+                bar.set_postfix({split: accuracy, "loss": f"{metrics['train_loss']:.3f}"})
                 journal.epoch(epoch, steps, metrics, last=status != "running")
                 if status == "running":
                     checkpoint.save(history, now=late)
@@ -92,12 +106,29 @@ def train(
     return True
 
 
-def _print_data(data: Dataset, sizes: dict[str, int]) -> None:
+def _conditions(job: Job) -> dict[str, Any]:
+    """Return what results.json says about the run before it trains."""
+    precision = ranks.from_first(choose_precision(job.config.precision, job.device, job.earlier))
+    tf32_before = job.earlier.results.get("tf32", []) if job.earlier else []
+    return {
+        "names": options.names(job.config),
+        "device": str(job.device),
+        "precision": precision,
+        "tf32": sorted({*tf32_before, *tf32_operations(precision, job.device)}),
+        "processes": ranks.count(),
+        "classes": job.data.classes,
+        "data_checksum": job.data.checksum,
+        "code": job.code,
+    }
+
+
+def _print_conditions(data: Dataset, results: dict[str, Any]) -> None:
     classes = textwrap.shorten(", ".join(map(str, data.classes)), 1000, placeholder=" ...")
-    splits = ", ".join(f"{size:,} {split}" for split, size in sizes.items())
-    shape = " x ".join(map(str, data.input_shape))
+    splits = ", ".join(f"{size:,} {split}" for split, size in results["images"].items())
+    tf32 = f", with TF32 in {' and '.join(results['tf32'])}" * bool(results["tf32"])
     print(textwrap.fill(f"{len(data.classes):,} classes: {classes}", WIDTH))
-    print(f"Samples of shape {shape}: {splits}")
+    print(f"Samples of shape {' x '.join(map(str, data.input_shape))}: {splits}")
+    print(f"Training on {results['device']} in {results['precision']}{tf32}")
 
 
 def _measure(trainer: Trainer, steps: list[Step]) -> dict[str, float]:
@@ -132,17 +163,6 @@ def _compressed(config: DictConfig, trainer: Trainer, show: bool) -> dict[str, A
     for kind, level, change in tqdm(changes, "compressing", leave=False, disable=not show):
         results[kind][f"{level:g}"] = accuracy_after(trainer, change)
     return results
-
-
-def _shown_options(config: DictConfig, names: dict[str, str]) -> dict[str, Any]:
-    """Return the main options, and any other that the command line sets."""
-    keys = ["optimizer.lr", "optimizer.weight_decay", "seed", *(o.key_or_group for o in options.overrides())]
-    shown: dict[str, Any] = {"potential": names["potential"]}
-    for key in keys:
-        value = names.get(key, OmegaConf.select(config, key))
-        if value is not None and not OmegaConf.is_dict(value) and not is_under(key, INCIDENTAL):
-            shown[key.removeprefix("optimizer.")] = value
-    return shown
 
 
 def _show(report: Report, history: list[dict[str, float]], results: dict[str, Any]) -> None:

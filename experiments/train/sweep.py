@@ -7,36 +7,45 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from hydra.experimental.callback import Callback
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
 from smd.experiments.report import plain
-from smd.experiments.runs import INCIDENTAL, differences, is_under, read, settings
-from smd.experiments.train import options, ranks
+from smd.experiments.results import ForeignResults
+from smd.experiments.runs import INCIDENTAL, Settings, differences, is_under, read, settings
+from smd.experiments.sweeps import SweepCallback
+from smd.experiments.train import options, plugins, ranks
+from smd.experiments.train.hparams import mixed_options
 
 _LONGEST_NAME = 150
 
 
-class Sweep(Callback):
-    """Tells a sweep's jobs which options vary, and when it began.
-
-    Hydra hands OmegaConf's cache on to every job, whatever the launcher.
-    """
+class Sweep(SweepCallback):
+    """Also tells a sweep's jobs which options vary, and when it began."""
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        """Fill the cache."""
-        given = options.overrides(config)
-        keys = [*(config.hydra.sweeper.get("params") or {})]
-        keys += [own.key_or_group for own in given if own.is_sweep_override()]
+        """Fill the cache, and adapt the launcher and the sweeper."""
+        given, params = options.overrides(config), config.hydra.sweeper.get("params") or {}
+        keys = [*params, *(own.key_or_group for own in given if own.is_sweep_override())]
         swept = list(dict.fromkeys(key.lstrip("+") for key in keys))
         fixed = [own.input_line for own in given if not is_under(own.key_or_group, [*swept, *INCIDENTAL])]
         name = f"sweep-{_digest([config.hydra.job.config_name, *sorted(swept), *sorted(map(str, fixed))])}"
-        OmegaConf.get_cache(config)["smd"] = {"name": name, "swept": swept, "began": time.time()}
+        planned = OverridesParser.create().parse_overrides([f"{key}={params[key]}" for key in params])
+        mixed = mixed_options([*planned, *given])
+        OmegaConf.get_cache(config)["smd"] = {
+            "name": name,
+            "swept": swept,
+            "mixed": mixed,
+            "began": time.time(),
+        }
+        super().on_multirun_start(config, **kwargs)
+        plugins.set_defaults(config)
 
 
 def facts(config: DictConfig) -> dict[str, Any]:
-    """Return the sweep's `name`, the `swept` options and the time when it `began`, or a single run's."""
-    return OmegaConf.get_cache(config).get("smd") or {"name": "", "swept": [], "began": time.time()}
+    """Return the sweep's `name`, its `swept` and `mixed` options and when it `began`, or a single run's."""
+    single_run = {"name": "", "swept": [], "mixed": [], "began": time.time()}
+    return OmegaConf.get_cache(config).get("smd") or single_run
 
 
 def _sweep_name(*, _root_: DictConfig) -> str:
@@ -47,19 +56,26 @@ def _run_name(*, _root_: DictConfig) -> str:
     """Return the swept options' values. A digest sets the run apart where another has that name."""
     values = {own.key_or_group: own.get_value_element_as_str() for own in options.overrides(_root_)}
     swept = facts(_root_)["swept"]
+    if options.is_baseline(_root_):  # a baseline is one run, whichever potential it is paired with
+        swept = [key for key in swept if not is_under(key, ["potential"])]
+    elif "optimizer" in swept and "potential" in swept:
+        swept = [key for key in swept if key != "optimizer"]
+    name = _file_name(",".join(f"{key.removeprefix('optimizer.')}={values[key]}" for key in swept))
     try:
-        config = options.completed(_root_)
-        if config.potential is None:  # a baseline is one run, whichever potential it is paired with
-            swept = [key for key in swept if not is_under(key, ["potential"])]
-        elif "optimizer" in swept and "potential" in swept:
-            swept = [key for key in swept if key != "optimizer"]
-        wanted = settings(plain(config))
-        name = _file_name(",".join(f"{key.removeprefix('optimizer.')}={values[key]}" for key in swept))
-        other = read(Path(_root_.hydra.sweep.dir, name))
+        wanted = settings(plain(options.completed(_root_)))
     except Exception:  # the job meets it again, and reports it
-        return f"failed-{_root_.hydra.job.num}"
-    taken = other is not None and bool(differences(other.settings, wanted))
-    return f"{name},{_digest(sorted(wanted.items()))}" if ranks.from_first(taken) else name
+        return name
+    folder, other_name = Path(_root_.hydra.sweep.dir), f"{name},{_digest(sorted(wanted.items()))}"
+    taken = (folder / other_name).exists() or _holds_another(folder / name, wanted)
+    return other_name if ranks.from_first(taken) else name
+
+
+def _holds_another(folder: Path, wanted: Settings) -> bool:
+    try:
+        other = read(folder)
+    except ForeignResults:
+        return True
+    return other is not None and bool(differences(other.settings, wanted))
 
 
 def _file_name(text: str) -> str:

@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from smd import group_parameters
 from smd.experiments.train import ranks
-from smd.experiments.train.compiling import Compiler
+from smd.experiments.train.compiling import Compiler, Score
 from smd.experiments.train.feed import Feed
 from smd.experiments.train.images import Dataset
 from smd.experiments.train.model import build
@@ -37,9 +37,9 @@ class Trainer:
     optimizer are all that a run needs in order to resume.
     """
 
-    def __init__(self, config: DictConfig, data: Dataset, device: torch.device) -> None:
+    def __init__(self, config: DictConfig, data: Dataset, device: torch.device, precision: str) -> None:
         self._config, self._device = config, device
-        self._bfloat16 = _wants_bfloat16(config.precision, device)
+        self._bfloat16 = precision == "bfloat16"
         self.feed = Feed(data, config, device)
 
         torch.backends.cudnn.benchmark = True
@@ -54,7 +54,7 @@ class Trainer:
         self._network = DistributedDataParallel(self.model) if ranks.count() > 1 else self.model
         self.optimizer = _optimizer(config, self.model)
         self._peak = self.optimizer.defaults["lr"]
-        kind = repr((config.model, self.feed.batch_size, data.train.pixels.shape[1:], self._bfloat16))
+        kind = repr((config.model, len(data.classes), self.feed.batch_size, data.input_shape, precision))
         self._score = Compiler(_score, kind, config.compile, device)
 
     def train_epoch(self, epoch: int, on_step: Callable[[], object]) -> list[Step]:
@@ -68,11 +68,8 @@ class Trainer:
             rates.append(self._rate(step))
             for group in self.optimizer.param_groups:
                 group["lr"] = rates[-1]
-            self.optimizer.zero_grad()
-            scores = self._score(self._network, images, labels, self._bfloat16)
-            scores[0].backward()
+            figures.append(self._score.run(self._backpropagate, images, labels))
             self.optimizer.step()
-            figures.append(scores.detach())
             on_step()
         self.optimizer.zero_grad()
         self.share_buffers()
@@ -100,6 +97,14 @@ class Trainer:
         if ranks.count() > 1:
             for buffer in self.model.buffers():
                 torch.distributed.broadcast(buffer, src=0)
+
+    def _backpropagate(self, score: Score, images: Tensor, labels: Tensor) -> Tensor:
+        """Set the gradients, and return the loss and the accuracy."""
+        self.optimizer.zero_grad()
+        # The copy outlasts the next replay of a CUDA graph.
+        scores = score(self._network, images, labels, self._bfloat16).clone()
+        scores[0].backward()
+        return scores.detach()
 
     def _rate(self, step: int) -> float:
         """Return the constant rate, or one that rises in a straight line and then falls to 0."""
@@ -136,9 +141,3 @@ def _seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
-
-
-def _wants_bfloat16(precision: str, device: torch.device) -> bool:
-    if precision == "auto":
-        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return precision == "bfloat16"

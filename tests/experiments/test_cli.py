@@ -95,7 +95,7 @@ def test_an_error_in_the_users_code_is_placed(launch, quick):
 
 
 def test_a_mistake_in_another_process_comes_back_as_its_message(launch):
-    with pytest.raises(SystemExit, match=r"^smd-linear: seeds must be .* got 0\.$"):
+    with pytest.raises(SystemExit, match=r"^smd-linear: 2 of the jobs .*\n0: seeds must be .* got 0\.\n1: "):
         launch("linear", "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=1", "seeds=0,-1")
 
 

@@ -1,6 +1,5 @@
 import csv
 import json
-import shutil
 from itertools import count
 from pathlib import Path
 
@@ -66,7 +65,7 @@ def test_the_intervals_are_scipys_and_one_seed_has_none(add, run, capsys):
     assert (l3["test_accuracy_margin"], l3["over_sgd_margin"], sgd["over_sgd"]) == (None, None, None)
 
     table = (output.folder / "table.md").read_text(encoding="utf-8")
-    assert table in capsys.readouterr().out
+    assert "94.00 ± 2.91" in capsys.readouterr().out
     assert ("94.00 ± 2.91" in table, "±" in table.splitlines()[-1]) == (True, False)
     with (output.folder / "table.csv").open(newline="") as file:
         assert [float(line["test_accuracy"]) for line in csv.DictReader(file)] == pytest.approx(
@@ -151,14 +150,54 @@ def test_names_stay_text(add, run, tmp_path):
     assert [text.get_text() for text in drawn["pruning"].legends[0].get_texts()] == names
 
 
-def test_results_of_0_3_open_beside_new_ones_and_other_commands(run, quick, tmp_path):
-    run("train", *quick, folder=tmp_path / "runs/new")
-    (tmp_path / "runs/old").mkdir()
-    shutil.copy(Path(__file__).with_name("results_v1_0.3.0.json"), tmp_path / "runs/old/results.json")
-    for _ in range(2):
-        old, new = run("compare", "runs=runs", folder=tmp_path / "runs/comparison").results["rows"]
-    assert (old["name"], old["test_accuracy"], new["name"]) == ("optimal_sparse", 1 / 3, "l2")
-    assert (old["conditions"], new["conditions"]) == ("resnet18 toy.npz", "small_cnn width=4 data.npz")
+def test_seeds_are_pooled_by_the_precision_that_they_used(add, compare):
+    for seed, (option, used) in enumerate(
+        [("auto", "float32"), ("float32", "float32"), ("auto", "bfloat16")]
+    ):
+        add("l3", 0.9, 0.9, seed, precision=option, extra={"precision": used})
+    assert compare("conditions seeds") == [("precision=bfloat16", 1), ("precision=float32", 2)]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda text: text[:99], "is not whole JSON"),
+        (lambda text: "", "is not whole JSON"),
+        (lambda text: '{"accuracy": 0.9}', "was written by another program"),
+        (lambda text: "[1]", "was written by another program"),
+        (
+            lambda text: text.replace('"status"', '"command": "smd-linear", "status"'),
+            "was written by smd-linear",
+        ),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "has format version 2"),
+        (lambda text: text.replace('"names"', '"labels"'), "lacks some of what smd-train writes"),
+    ],
+)
+def test_a_half_written_or_foreign_file_is_named_and_skipped(add, compare, tmp_path, capsys, spoil, cause):
+    for seed in (0, 1):
+        add("l3", 0.9, 0.9, seed)
+    path = tmp_path / "runs/001/results.json"
+    path.write_text(spoil(path.read_text()))
+    assert compare("seeds") == [(1,)]
+    assert f"Skipped: runs/001/results.json {cause}" in capsys.readouterr().out
+
+
+def test_a_comparison_may_lie_among_its_runs(add, run, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("smd.experiments.compare.command.figures", lambda rows: [])
+    add("l3", 0.9, 0.9)
+    first, second = (run("compare", "runs=runs", folder=tmp_path / "runs").results for _ in range(2))
+    assert (first, "Skipped" in capsys.readouterr().out) == (second, False)
+
+
+@pytest.mark.parametrize(
+    ("tests", "widest"), [([0.90, 0.94], (0.89, 0.95)), ([0.02, 0.5, 1.0], (0, 1)), ([1.0], (0.9, 1))]
+)
+def test_plots_keep_accuracy_between_0_and_1_and_two_seeds_apart(add, tmp_path, tests, widest):
+    for seed, test in enumerate(tests):
+        add("l3", 0.9, test, seed, pruned=(test, test))
+    drawn = dict(figures(rows_of(read_all(tmp_path / "runs"), [])))
+    for low, high in (drawn["figure1"].axes[0].get_xlim(), drawn["pruning"].axes[0].get_ylim()):
+        assert widest[0] <= low <= min(tests) <= max(tests) <= high <= widest[1]
 
 
 @pytest.mark.parametrize(
@@ -167,8 +206,7 @@ def test_results_of_0_3_open_beside_new_ones_and_other_commands(run, quick, tmp_
         (None, "runs=???", "runs"),
         (None, "runs=absent", "no folder absent"),
         (None, "runs=.", "holds no results"),
-        ('{"version": 1, "sta', "runs=.", "results.json is not whole JSON"),
-        ('{"version": 2, "status": "", "config": {}, "history": []}', "runs=.", "format version 2"),
+        ('{"version": 1, "sta', "runs=.", "holds no results"),
         (None, "pick=test", "pick must be"),
     ],
 )

@@ -11,6 +11,8 @@ from smd.experiments.train import compiling
 def fresh(monkeypatch):
     torch.compiler.reset()
     monkeypatch.setattr(compiling, "_compiled", set())
+    monkeypatch.setattr(compiling, "_failed", set())
+    torch.compiler.config.recompile_limit = 8
     monkeypatch.setattr(compiling, "_eager_seconds", defaultdict(float))
 
 
@@ -21,7 +23,7 @@ def test_compiling_waits_until_a_run_or_a_sweep_repays_it(monkeypatch):
     def compiled_epochs(kind, epochs):
         compiler, count = compiling.Compiler(lambda: torch.zeros(()), kind, "auto", torch.device("cpu")), 0
         for epoch in range(1, epochs + 1):
-            count += int(compiler())
+            count += int(compiler.run(lambda function: function()))
             compiler.note(60 if epoch == 1 else 1.1, epochs - epoch)
         return count
 
@@ -40,6 +42,52 @@ def test_a_sweep_compiles_one_graph_once_and_trains_as_it_would_eagerly(run, qui
         )
         assert compiled["test_loss"] == pytest.approx(eager["test_loss"], rel=1e-4)
     assert counter.frame_count == 1
+
+
+class FailsBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context, scores):
+        return scores.clone()
+
+    @staticmethod
+    def backward(context, grad):
+        raise RuntimeError("no compiler")
+
+
+def fail(*_):
+    raise RuntimeError("no compiler")
+
+
+@pytest.mark.parametrize(
+    "compile_",
+    [fail, lambda _: fail, lambda function: lambda *inputs: FailsBackward.apply(function(*inputs))],
+    ids=["at once", "forward", "backward"],
+)
+def test_a_failed_compilation_goes_on_eagerly_unless_it_was_asked_for(run, quick, monkeypatch, compile_):
+    options, attempts = [*quick, "epochs=3", "device=cpu"], []
+    eager = run("train", *options).results
+    monkeypatch.setattr(compiling, "can_gain", lambda device: True)
+    monkeypatch.setattr(compiling, "_WORTH_SECONDS", 0)
+    monkeypatch.setattr(torch, "compile", lambda function, **_: attempts.append(1) or compile_(function))
+    first, second = (run("train", *options) for _ in range(2))
+    assert first.results["train_loss"] == second.results["train_loss"] == eager["train_loss"]
+    assert "goes on eagerly. RuntimeError: no compiler" in (first.folder / "smd-train.log").read_text()
+    assert len(attempts) == 1
+    with pytest.raises(SystemExit, match="no compiler"):
+        run("train", *options, "compile=true")
+
+
+def test_the_ninth_model_of_a_sweep_still_compiles(monkeypatch):
+    counter, compile_ = CompileCounterWithBackend("eager"), torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, mode, **options: compile_(f, backend=counter, **options))
+
+    def score(model, inputs):
+        return model(inputs).sum()
+
+    for width in [*range(1, 13), 1]:
+        compiler = compiling.Compiler(score, f"width {width}", True, torch.device("cpu"))
+        compiler.run(lambda function, *inputs: function(*inputs), torch.nn.Linear(2, width), torch.ones(2))
+    assert counter.frame_count == 12
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,6 +1,5 @@
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -61,7 +60,7 @@ def test_a_run_killed_while_writing_its_checkpoint_resumes_to_the_same_bits(run,
     options.append("potential=l1.1")
     (tmp_path / "killed.py").write_text(KILLED_MID_WRITE)
     call(sys.executable, "killed.py", *options, "hydra.run.dir=run", cwd=tmp_path, code=-signal.SIGKILL)
-    assert (results(tmp_path / "run")["status"], (tmp_path / "run/checkpoint.pt.draft").exists()) == (
+    assert (results(tmp_path / "run")["status"], (tmp_path / "run/.checkpoint.pt.smd-draft").exists()) == (
         "running",
         True,
     )
@@ -92,7 +91,7 @@ def test_a_run_stopped_before_or_after_any_write_resumes_to_the_same_bits(
 ):
     options += ["potential=l3", "epochs=2"]
     expected, replace = run("train", *options), Path.replace
-    for moment in range(10):  # around five files: results, checkpoint, results, model, results
+    for moment in range(18):  # around the checkpoint, the model, the figure and six versions of the results
         left = iter(range(moment, -1, -1))
 
         def stopping(draft, path, left=left):
@@ -119,13 +118,13 @@ def test_a_run_in_pieces_is_the_whole_run(run, options, tmp_path, method):
     )  # so they sort by age
 
 
-def test_a_checkpoint_of_format_1_resumes(run, quick, tmp_path):
-    options = [*quick, "model.width=2", "potential=l1.1"]
-    (tmp_path / "run").mkdir()
-    shutil.copy(Path(__file__).with_name("checkpoint_v1.pt"), tmp_path / "run/checkpoint.pt")
-    resumed, whole = run("train", *options, folder=tmp_path / "run").results, run("train", *options).results
-    assert resumed["history"][0] == torch.load(Path(__file__).with_name("checkpoint_v1.pt"))["history"][0]
-    assert resumed["test_loss"] == pytest.approx(whole["test_loss"], rel=1e-3)
+def test_a_run_keeps_its_precision_on_another_device(run, quick, monkeypatch, tmp_path):
+    with monkeypatch.context() as on_a_gpu:
+        on_a_gpu.setattr("smd.experiments.train.run.choose_precision", lambda *_: "bfloat16")
+        run("train", *quick, "device=cpu", "minutes=0", folder=tmp_path / "run")
+    resumed = run("train", *quick, "device=cpu", folder=tmp_path / "run")
+    assert (resumed.results["precision"], resumed.results["tf32"]) == ("bfloat16", [])
+    assert_same(resumed, run("train", *quick, "device=cpu", "precision=bfloat16"))
 
 
 def test_a_folder_is_never_taken_over(run, quick, archive, monkeypatch, tmp_path):
@@ -135,7 +134,7 @@ def test_a_folder_is_never_taken_over(run, quick, archive, monkeypatch, tmp_path
     run("train", *quick, "compile=false", "device=cpu", folder=folder)
     with pytest.raises(SystemExit, match=r"holds a run with another optimizer\.lr"):
         run("train", *quick, "optimizer.lr=0.1", folder=folder)
-    with FileLock(folder / ".lock"), pytest.raises(SystemExit, match="Another process"):
+    with FileLock(folder / ".smd-lock"), pytest.raises(SystemExit, match="Another process"):
         run("train", *quick, folder=folder)
     archive(y_test=arrays()["y_test"][::-1])
     with pytest.raises(SystemExit, match="data have changed"):

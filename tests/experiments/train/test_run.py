@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from smd.experiments.train import data
 from smd.experiments.train.images import spread
+from smd.experiments.train.journal import curves
 from smd.experiments.train.model import resnet18, small_cnn
 from tests.experiments.toys import arrays, outcome
 
@@ -52,6 +53,19 @@ def test_training_learns_and_logs_the_same_tags(run, quick, method):
 def test_a_run_that_diverges_says_so(run, quick, method):
     results = run("train", *quick, method, "optimizer.lr=1e37").results
     assert results["status"] == "diverged"
+
+
+def test_the_bar_shows_validation_accuracy_and_the_tables_fit_80_columns(run, quick, capsys):
+    results = run("train", *quick, "bits=1").results
+    printed = capsys.readouterr()
+    assert f"validation={results['validation_accuracy']:.1%}" in printed.err
+    assert max(map(len, printed.out.splitlines()[:-1])) <= 80  # the last line has a path
+    assert f"Training on {results['device']} in {results['precision']}" in printed.out
+
+
+def test_the_curves_keep_accuracy_between_0_and_100_percent():
+    history = [{"epoch": n + 1, "train_loss": 1.0, "train_accuracy": float(n)} for n in range(2)]
+    assert curves(history, "").axes[1].get_ylim() == (0, 1)
 
 
 def test_a_loss_that_ends_huge_but_finite_has_diverged(run, quick):
