@@ -28,7 +28,7 @@ hydra:
   job:
     name: smd-train
   help:
-    header: Trains an image classifier with one potential, or a sweep of them with -m.
+    header: Trains a classifier with one potential, or a sweep of them with -m.
     footer: smd-train model=small_cnn data=npz data.path=images.npz potential=l3
   run:
     dir: outputs/${hydra.job.name}/${smd.started:}

@@ -147,7 +147,7 @@ def _pixels(name: str, images: NDArray[Any]) -> Tensor:
 def _require_one_range(train: Tensor, test: Tensor) -> None:
     """Raise if only one split was rescaled or centred. Most samples must show it, so outliers do not."""
     samples = [split[:: math.ceil(len(split) / 1000)] for split in (train, test)]
-    extremes = [torch.stack([torch.stack(x.aminmax()) for x in split]).float() for split in samples]
+    extremes = [torch.stack(split.flatten(1).aminmax(dim=1), dim=1).float() for split in samples]
     peaks = [pairs.abs().amax(1) for pairs in extremes]
     rescaled = any(
         large.quantile(0.1) > _OTHER_UNITS * small.quantile(0.9) > 0 for large, small in (peaks, peaks[::-1])

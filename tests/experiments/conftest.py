@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from smd.experiments import cli
@@ -59,6 +60,7 @@ def archive(tmp_path):
 
 
 @pytest.fixture
-def quick(archive):
-    """The options of a tiny run of smd-train."""
+def quick(archive, monkeypatch):
+    """The options of a tiny run of smd-train. Its figure is left blank, as drawing takes half of its time."""
+    monkeypatch.setattr("smd.experiments.train.run.curves", lambda *_: Figure(figsize=(0.1, 0.1)))
     return ["data=npz", f"data.path={archive()}", *QUICK]

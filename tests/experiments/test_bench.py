@@ -43,6 +43,7 @@ def test_the_memory_meter_counts_what_is_alive_at_once():
     assert meter.peak == 8000
 
 
+@pytest.mark.slow
 def test_the_command_reports_time_and_memory(run, capsys):
     output = run("bench", "models=mlp", "potentials=[3,entropy]", "rounds=1", "first_step=false")
     cases = output.results["cases"]
@@ -56,9 +57,16 @@ def test_the_command_reports_time_and_memory(run, capsys):
     assert (output.folder / "speed.png").exists()
 
 
+@pytest.mark.slow
 def test_the_first_step_is_timed_in_new_processes(run):
     results = run("bench", "models=mlp", "potentials=3", "momentums=0", "rounds=1").results
     assert results["first_step"]["l3"].keys() == {"cold", "cached"}
+
+
+def test_one_case_is_timed(run):
+    options = ["models=mlp", "potentials=2", "dtypes=float32", "momentums=0", "rounds=1", "first_step=false"]
+    (case,) = run("bench", *options).results["cases"]
+    assert (case["weights"], min(case["seconds"].values()) > 0) == (203_530, True)
 
 
 def test_an_unknown_model_is_named(run):

@@ -19,6 +19,7 @@ def test_help_loads_no_torch(tmp_path):
     assert not re.search(r"\| +(torch|matplotlib|scipy)$", loaded, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_each_help_has_its_own_groups_and_every_preset_has_one_home(launch, capsys):
     groups = {}
     for name in COMMANDS:

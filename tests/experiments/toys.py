@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 BIN = Path(sys.executable).parent
 QUICK = ["model=small_cnn", "model.width=4", "epochs=2", "batch_size=16", "pruned=[]", "bits=[]"]
@@ -21,6 +22,11 @@ def arrays(count=96, side=8):
     return {
         f"{k}_{split}": x[part] for split, part in parts.items() for k, x in (("x", images), ("y", labels))
     }
+
+
+def first_quick(cases):
+    """Mark all cases of a parametrized test but the first as slow."""
+    return [cases[0], *(pytest.param(case, marks=pytest.mark.slow) for case in cases[1:])]
 
 
 def results(folder):

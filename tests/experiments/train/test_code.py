@@ -84,6 +84,7 @@ def test_so_does_a_file_that_an_option_names(tmp_path):
     assert found[0] == found[1] != found[2]
 
 
+@pytest.mark.slow
 def test_a_sweep_does_not_pass_off_old_runs_as_those_of_edited_code(edit, launch, run, quick):
     options = ["-m", *quick, "model._target_=own_nets.net", "hydra.sweep.dir=runs"]
     launch("train", *options, "seed=0,1")

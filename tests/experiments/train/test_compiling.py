@@ -32,6 +32,7 @@ def test_compiling_waits_until_a_run_or_a_sweep_repays_it(monkeypatch):
     assert compiled_epochs("other", 16) == 0
 
 
+@pytest.mark.slow
 def test_a_sweep_compiles_one_graph_once_and_trains_as_it_would_eagerly(run, quick, monkeypatch):
     counter, compile_ = CompileCounterWithBackend("aot_eager"), torch.compile
     monkeypatch.setattr(torch, "compile", lambda f, mode, **options: compile_(f, backend=counter, **options))

@@ -6,6 +6,8 @@ from torch.testing import assert_close
 
 from tests.experiments.toys import BIN, call, outcome, results
 
+pytestmark = pytest.mark.slow
+
 OWN = """
 from torch import nn
 from smd.potentials import Potential

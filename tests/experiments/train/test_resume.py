@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from smd.experiments import report
 from smd.experiments.train import checkpoint, trainer
-from tests.experiments.toys import BIN, arrays, call, outcome, results
+from tests.experiments.toys import BIN, arrays, call, first_quick, outcome, results
 
 NET = """
 from torch import nn
@@ -56,6 +56,7 @@ def assert_same(one, other):
         assert first == second
 
 
+@pytest.mark.slow
 def test_a_run_killed_while_writing_its_checkpoint_resumes_to_the_same_bits(run, options, tmp_path):
     options.append("potential=l1.1")
     (tmp_path / "killed.py").write_text(KILLED_MID_WRITE)
@@ -67,6 +68,7 @@ def test_a_run_killed_while_writing_its_checkpoint_resumes_to_the_same_bits(run,
     assert_same(run("train", *options, folder=tmp_path / "run"), run("train", *options))
 
 
+@pytest.mark.slow
 def test_ctrl_c_says_how_to_go_on_and_that_works(launch, quick, tmp_path):
     options = [*quick, "epochs=40", "optimizer=sgd"]
     process = subprocess.Popen(
@@ -86,6 +88,7 @@ def test_ctrl_c_says_how_to_go_on_and_that_works(launch, quick, tmp_path):
     assert (results(folder)["status"], results(folder)["history"][0]) == ("finished", first)
 
 
+@pytest.mark.slow
 def test_a_run_stopped_before_or_after_any_write_resumes_to_the_same_bits(
     run, options, monkeypatch, tmp_path
 ):
@@ -107,7 +110,9 @@ def test_a_run_stopped_before_or_after_any_write_resumes_to_the_same_bits(
         assert_same(run("train", *options, folder=tmp_path / f"{moment}"), expected)
 
 
-@pytest.mark.parametrize("method", ["potential=optimal_sparse", "optimizer=sgd", "optimizer=adamw"])
+@pytest.mark.parametrize(
+    "method", first_quick(["potential=l3", "potential=optimal_sparse", "optimizer=sgd", "optimizer=adamw"])
+)
 def test_a_run_in_pieces_is_the_whole_run(run, options, tmp_path, method):
     for piece in range(1, 5):
         output = run("train", *options, method, "minutes=0", folder=tmp_path / "run")

@@ -9,12 +9,10 @@ from smd.experiments.train import data
 from smd.experiments.train.images import spread
 from smd.experiments.train.journal import curves
 from smd.experiments.train.model import resnet18, small_cnn
-from tests.experiments.toys import arrays, outcome
+from tests.experiments.toys import arrays, first_quick, outcome
 
-METHODS = [
-    *(f"potential={name}" for name in ("l1.1", "l10", "optimal_sparse", "elastic_net", "hypentropy")),
-    *("optimizer=sgd", "optimizer=adamw"),
-]
+POTENTIALS = ("l1.1", "l10", "optimal_sparse", "elastic_net", "hypentropy")
+METHODS = first_quick([*(f"potential={name}" for name in POTENTIALS), "optimizer=sgd", "optimizer=adamw"])
 SPLITS = {
     f"{measure}/{split}" for measure in ("loss", "accuracy") for split in ("train", "validation", "test")
 }
@@ -24,9 +22,11 @@ def weights(output):
     return torch.load(output.folder / "model.pt", weights_only=True)
 
 
+@pytest.mark.slow
 def test_the_default_model_is_resnet18(run, archive):
     output = run("train", "data=npz", f"data.path={archive()}", "epochs=1", "pruned=0.9", "bits=1")
     resnet18(classes=3).load_state_dict(weights(output))
+    assert (output.folder / "curves.png").stat().st_size > 10_000
     assert "weights/conv1.weight" in output.tags["histograms"]
     assert output.results["names"] == {
         "potential": "l2",

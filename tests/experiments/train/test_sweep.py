@@ -21,6 +21,7 @@ def written(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).glob("*/[erm]*")}
 
 
+@pytest.mark.slow
 def test_a_sweep_names_its_runs_outlives_divergence_and_skips_what_has_ended(launch, quick, monkeypatch):
     reads, read = [], data.npz
     monkeypatch.setattr(data, "npz", lambda path: reads.append(path) or read(path))
@@ -70,6 +71,7 @@ def test_a_sweep_out_of_time_starts_nothing_more(launch, quick):
 
 
 @pytest.mark.parametrize("study", ["small_cnn", "figure1_small_cnn"])
+@pytest.mark.slow
 def test_a_study_tunes_each_potential_alike_and_then_runs_the_winners(launch, run, quick, study):
     options = [f"study={study}", *quick, "study.potentials=l3", "study.decays=0", "study.seeds=1"]
     options += ["study.rates='1e-6,0.05'", "study.folder=runs", "epochs=6"]
