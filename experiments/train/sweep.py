@@ -26,18 +26,13 @@ class Sweep(SweepCallback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         """Fill the cache, and adapt the launcher and the sweeper."""
         given, params = options.overrides(config), config.hydra.sweeper.get("params") or {}
-        keys = [*params, *(own.key_or_group for own in given if own.is_sweep_override())]
-        swept = list(dict.fromkeys(key.lstrip("+") for key in keys))
+        planned = OverridesParser.create().parse_overrides([f"{key}={params[key]}" for key in params])
+        varying = [*planned, *(override for override in given if override.is_sweep_override())]
+        swept = list(dict.fromkeys(override.key_or_group for override in varying))
         fixed = [own.input_line for own in given if not is_under(own.key_or_group, [*swept, *INCIDENTAL])]
         name = f"sweep-{_digest([config.hydra.job.config_name, *sorted(swept), *sorted(map(str, fixed))])}"
-        planned = OverridesParser.create().parse_overrides([f"{key}={params[key]}" for key in params])
-        mixed = mixed_options([*planned, *given])
-        OmegaConf.get_cache(config)["smd"] = {
-            "name": name,
-            "swept": swept,
-            "mixed": mixed,
-            "began": time.time(),
-        }
+        known = {"name": name, "swept": swept, "mixed": mixed_options(varying), "began": time.time()}
+        OmegaConf.get_cache(config)["smd"] = known
         super().on_multirun_start(config, **kwargs)
         plugins.set_defaults(config)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from smd.experiments.console import format_table
-from tests.experiments.toys import results
+from tests.experiments.toys import first_quick, results
 
 STUDY = Path(__file__).parents[2] / "docs/study"
 COMPARE = f"runs={STUDY / 'figure1_l10_longer'}"
@@ -26,7 +26,9 @@ def plant(path, text="mine"):
     Path(path).write_text(text)
 
 
-@pytest.mark.parametrize("line", ["compare runs=R", "linear", "margin", "kernel", "bench", "train seed=1"])
+@pytest.mark.parametrize(
+    "line", first_quick(["compare runs=R", "linear", "margin", "kernel", "bench", "train seed=1"])
+)
 def test_a_runs_folder_survives_any_other_command(launch, quick, line):
     launch("train", *quick, "minutes=0", "hydra.run.dir=R")
     before, (name, *arguments) = contents("R"), line.split()

@@ -9,6 +9,7 @@ from scipy import stats
 from smd.experiments.compare.drawing import figures
 from smd.experiments.compare.rows import rows as rows_of
 from smd.experiments.runs import read_all
+from tests.experiments.toys import first_quick
 
 
 @pytest.fixture
@@ -217,7 +218,7 @@ def test_a_mistake_gets_a_short_message(run, tmp_path, content, option, message)
         run("compare", "runs=.", option)
 
 
-@pytest.mark.parametrize("study", ["small_cnn", "figure1_small_cnn"])
+@pytest.mark.parametrize("study", first_quick(["figure1_small_cnn", "small_cnn"]))
 def test_the_studys_tables_rebuild_from_the_committed_results(run, study):
     docs = Path(__file__).parents[3] / "docs"
     output = run("compare", f"runs={docs / 'study' / study}")

@@ -5,6 +5,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from smd.experiments.train import compiling
+from tests.experiments.toys import first_quick
 
 
 @pytest.fixture(autouse=True)
@@ -61,8 +62,8 @@ def fail(*_):
 
 @pytest.mark.parametrize(
     "compile_",
-    [fail, lambda _: fail, lambda function: lambda *inputs: FailsBackward.apply(function(*inputs))],
-    ids=["at once", "forward", "backward"],
+    first_quick([lambda _: fail, fail, lambda function: lambda *x: FailsBackward.apply(function(*x))]),
+    ids=["forward", "at once", "backward"],
 )
 def test_a_failed_compilation_goes_on_eagerly_unless_it_was_asked_for(run, quick, monkeypatch, compile_):
     options, attempts = [*quick, "epochs=3", "device=cpu"], []

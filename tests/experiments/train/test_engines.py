@@ -52,6 +52,31 @@ def test_a_launcher_sweeps_the_users_own_potential_model_and_configs(project, la
     assert {path.parent.name: results(path.parent) for path in tmp_path.rglob("results.json")} == found
 
 
+NOTES_ITS_WORKER = """
+import os, time
+from pathlib import Path
+from torch import nn
+from smd.experiments.sweeps import worker_number
+
+def net(classes, width):
+    Path(f"worker-{worker_number()}-{os.getpid()}").touch()
+    for _ in range(600):  # until the other worker has a job too
+        time.sleep(0.1 * (len(list(Path().glob("worker-*"))) < 2))
+    return nn.Sequential(nn.Flatten(), nn.Linear(192, 6 // width), nn.Linear(6 // width, classes))
+"""
+
+
+def test_parallel_workers_hold_a_number_each_and_outlive_a_failure(quick, tmp_path):
+    (tmp_path / "noting.py").write_text(NOTES_ITS_WORKER)
+    sweep = ["-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=runs", *quick]
+    options = ["optimizer=sgd", "model._target_=noting.net", "model.width=0,1,2,3"]
+    said = call(BIN / "smd-train", *sweep, *options, cwd=tmp_path, code=1)
+    assert "1 of the jobs" in said
+    statuses = [results(tmp_path / f"runs/model.width={width}")["status"] for width in range(4)]
+    assert statuses == ["failed", *3 * ["finished"]]
+    assert sorted(path.name.split("-")[1] for path in tmp_path.glob("worker-*")) == ["0", "1"]
+
+
 TORCHRUN = [BIN / "torchrun", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
 
 

@@ -17,7 +17,7 @@ def write(root, splits=("train", "test"), save=lambda pixels, path: Image.fromar
     """Write the toy images, and return them in the order of their paths."""
     source, expected = arrays(count=30), {}
     for key, split in zip(("train", "test"), splits, strict=True):
-        order = source[f"y_{key}"].argsort(stable=True)
+        order = source[f"y_{key}"].argsort(kind="stable")
         expected[f"x_{key}"], expected[f"y_{key}"] = (
             source[f"x_{key}"][order],
             CLASSES[source[f"y_{key}"][order]],
@@ -62,7 +62,7 @@ def turned(pixels, path):
     [
         (lambda x, path: Image.fromarray(x).convert("RGBA").save(path), lambda x: x),
         (lambda x, path: Image.fromarray(x[..., 0]).save(path), lambda x: x[..., 0]),
-        (lambda x, path: Image.fromarray(x[..., 0] * np.uint16(16)).save(path), lambda x: x[..., 0] * 16.0),
+        (lambda x, path: Image.fromarray(x[..., 0].astype("u2") * 16).save(path), lambda x: x[..., 0] * 16.0),
         (lambda x, path: turned(x[:5], path), lambda x: x[:, :5]),
     ],
     ids=["alpha", "grey", "16 bits", "turned"],

@@ -18,6 +18,7 @@ def test_the_sizes_are_the_documented_ones():
 @pytest.mark.parametrize(
     ("name", "side"), [("mobilenet_v3_small", 8), ("googlenet", 32), ("inception_v3", 299)]
 )
+@pytest.mark.slow
 def test_a_torchvision_classifier_trains_on_small_grey_images(name, side):
     model = build(DictConfig({"_target_": TORCHVISION, "name": name}), 3, (1, 8, 8)).train()
     seen = []

@@ -73,6 +73,7 @@ def test_a_loss_that_ends_huge_but_finite_has_diverged(run, quick):
     assert (results["status"], results["train_loss"] > 100) == ("diverged", True)
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_run_and_l2_is_sgd(run, quick):
     one, same, other = (run("train", *quick, f"seed={seed}") for seed in (1, 1, 2))
     assert outcome(one.folder) == outcome(same.folder) != outcome(other.folder)
@@ -102,6 +103,7 @@ def test_the_logged_measures_are_those_of_the_saved_weights(run, quick):
     assert (shown["potential"].string_value, shown["lr"].number_value) == ("l3", 0.01)
 
 
+@pytest.mark.slow
 def test_figure_1s_recipe_is_textbook_smd_until_the_training_set_is_fitted(run, quick, archive):
     options = [*quick, "recipe=figure1", "potential=l3", "validation=0", "batch_size=96", "optimizer.lr=0.01"]
     short = run("train", *options, "epochs=3")

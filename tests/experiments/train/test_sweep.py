@@ -51,6 +51,7 @@ def test_a_baseline_runs_once_whatever_the_potentials(launch, quick):
     assert results(Path("runs/optimizer=sgd"))["config"]["potential"] is None
 
 
+@pytest.mark.slow
 def test_sweeps_that_share_a_folder_keep_their_runs_apart(launch, quick):
     for potential in ("l2", "l3", "l3", "l2"):
         launch("train", "-m", *quick, f"potential={potential}", "seed=0,1", "hydra.sweep.dir=runs")
@@ -161,6 +162,7 @@ def test_optuna_maximises_the_validation_accuracy_and_a_repeat_trains_nothing(la
     assert (written("runs"), OmegaConf.load("runs/optimization_results.yaml")) == (before, best)
 
 
+@pytest.mark.slow
 def test_optuna_outlives_a_failed_trial_and_a_diverged_one_scores_0(launch, quick, out_of_memory):
     out_of_memory.append(lambda config: config.optimizer.lr == 0.1)
     grid = ["-m", "hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_jobs=1"]
