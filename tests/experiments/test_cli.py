@@ -19,6 +19,7 @@ def test_help_loads_no_torch(tmp_path):
     assert not re.search(r"\| +(torch|matplotlib|scipy)$", loaded, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_each_help_has_its_own_groups_and_every_preset_has_one_home(launch, capsys):
     groups = {}
     for name in COMMANDS:
@@ -95,7 +96,7 @@ def test_an_error_in_the_users_code_is_placed(launch, quick):
 
 
 def test_a_mistake_in_another_process_comes_back_as_its_message(launch):
-    with pytest.raises(SystemExit, match=r"^smd-linear: seeds must be .* got 0\.$"):
+    with pytest.raises(SystemExit, match=r"^smd-linear: 2 of the jobs .*\n0: seeds must be .* got 0\.\n1: "):
         launch("linear", "-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=1", "seeds=0,-1")
 
 

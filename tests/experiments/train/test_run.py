@@ -7,13 +7,12 @@ from torch.testing import assert_close
 
 from smd.experiments.train import data
 from smd.experiments.train.images import spread
+from smd.experiments.train.journal import curves
 from smd.experiments.train.model import resnet18, small_cnn
-from tests.experiments.toys import arrays, outcome
+from tests.experiments.toys import arrays, first_quick, outcome
 
-METHODS = [
-    *(f"potential={name}" for name in ("l1.1", "l10", "optimal_sparse", "elastic_net", "hypentropy")),
-    *("optimizer=sgd", "optimizer=adamw"),
-]
+POTENTIALS = ("l1.1", "l10", "optimal_sparse", "elastic_net", "hypentropy")
+METHODS = first_quick([*(f"potential={name}" for name in POTENTIALS), "optimizer=sgd", "optimizer=adamw"])
 SPLITS = {
     f"{measure}/{split}" for measure in ("loss", "accuracy") for split in ("train", "validation", "test")
 }
@@ -23,9 +22,11 @@ def weights(output):
     return torch.load(output.folder / "model.pt", weights_only=True)
 
 
+@pytest.mark.slow
 def test_the_default_model_is_resnet18(run, archive):
     output = run("train", "data=npz", f"data.path={archive()}", "epochs=1", "pruned=0.9", "bits=1")
     resnet18(classes=3).load_state_dict(weights(output))
+    assert (output.folder / "curves.png").stat().st_size > 10_000
     assert "weights/conv1.weight" in output.tags["histograms"]
     assert output.results["names"] == {
         "potential": "l2",
@@ -54,11 +55,25 @@ def test_a_run_that_diverges_says_so(run, quick, method):
     assert results["status"] == "diverged"
 
 
+def test_the_bar_shows_validation_accuracy_and_the_tables_fit_80_columns(run, quick, capsys):
+    results = run("train", *quick, "bits=1").results
+    printed = capsys.readouterr()
+    assert f"validation={results['validation_accuracy']:.1%}" in printed.err
+    assert max(map(len, printed.out.splitlines()[:-1])) <= 80  # the last line has a path
+    assert f"Training on {results['device']} in {results['precision']}" in printed.out
+
+
+def test_the_curves_keep_accuracy_between_0_and_100_percent():
+    history = [{"epoch": n + 1, "train_loss": 1.0, "train_accuracy": float(n)} for n in range(2)]
+    assert curves(history, "").axes[1].get_ylim() == (0, 1)
+
+
 def test_a_loss_that_ends_huge_but_finite_has_diverged(run, quick):
     results = run("train", *quick, "optimizer.lr=300", "optimizer=adamw", "optimizer.weight_decay=0").results
     assert (results["status"], results["train_loss"] > 100) == ("diverged", True)
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_run_and_l2_is_sgd(run, quick):
     one, same, other = (run("train", *quick, f"seed={seed}") for seed in (1, 1, 2))
     assert outcome(one.folder) == outcome(same.folder) != outcome(other.folder)
@@ -88,6 +103,7 @@ def test_the_logged_measures_are_those_of_the_saved_weights(run, quick):
     assert (shown["potential"].string_value, shown["lr"].number_value) == ("l3", 0.01)
 
 
+@pytest.mark.slow
 def test_figure_1s_recipe_is_textbook_smd_until_the_training_set_is_fitted(run, quick, archive):
     options = [*quick, "recipe=figure1", "potential=l3", "validation=0", "batch_size=96", "optimizer.lr=0.01"]
     short = run("train", *options, "epochs=3")
