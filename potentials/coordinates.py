@@ -1,6 +1,7 @@
 """Potentials whose parameters vary by coordinate: they hold tensors that broadcast against the weights."""
 
 from collections.abc import Iterator, Sequence
+from operator import is_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,15 +64,19 @@ def replaced(potential: "Potential", changes: dict[str, Any]) -> "Potential":
     return twin
 
 
-def in_float64_reach(held: Any) -> Any:
+def in_float64_reach(potential: "Potential") -> "Potential":
     """Return a potential that can be probed in float64: itself, or a copy whose tensors are on the CPU."""
-    if isinstance(held, Tensor):
-        return held.to(float64_device(held.device))
-    if not (isinstance(held, dict) or hasattr(held, "mirror")):
-        return held
-    parts = held if isinstance(held, dict) else vars(held)  # a module keeps its buffers in a dict
-    moved = {name: there for name, part in parts.items() if (there := in_float64_reach(part)) is not part}
-    return held if not moved else held | moved if isinstance(held, dict) else replaced(held, moved)
+
+    def moved(held: Any) -> Any:
+        if isinstance(held, Tensor):
+            return held.to(float64_device(held.device))
+        if isinstance(held, dict):  # the attributes, or a module's buffers among them
+            parts = {name: moved(part) for name, part in held.items()}
+            return held if all(map(is_, parts.values(), held.values())) else parts
+        return in_float64_reach(held) if hasattr(held, "mirror") else held
+
+    parts = getattr(potential, "__dict__", {})
+    return potential if (there := moved(parts)) is parts else replaced(potential, there)
 
 
 def at_one(potential: "Potential") -> Tensor:

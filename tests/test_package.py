@@ -90,9 +90,8 @@ def source_files(*folders):
 
 def test_only_the_potentials_ask_which_class_a_potential_has():
     kinds = "|".join({*smd.potentials.__all__, "Tables", "BUILT_IN"} - {"Potential"})
-    check = re.compile(
-        rf"(isinstance\([^()]*,|issubclass\(.*|type\([\w.]+\) (is|in|not in|==)).*\b({kinds})\b"
-    )
+    asks = r"(isinstance|issubclass)\(.*, \(?|type\(.*\) (is|is not|in|not in|==|!=) \(?"
+    check = re.compile(rf"({asks})(\w+ \| |\w+, )*({kinds})\b(?!\()")
     files = source_files("smd", "theory", "experiments")
     assert [(file.name, x[0]) for file in files for x in check.finditer(file.read_text("utf-8"))] == []
 

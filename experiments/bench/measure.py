@@ -6,7 +6,7 @@ import platform
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from statistics import median, median_low
@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from smd import SMD
+from smd._torch import dispatch_mode
 from smd.experiments.bench.workloads import random_weights
 from smd.potentials import Potential
 
@@ -63,17 +63,17 @@ def race(
     return {who: median_low(times) for who, times in turns.items()}
 
 
-class PeakMemory(TorchDispatchMode):
+class PeakMemory(dispatch_mode()):  # type: ignore[misc]
     """Finds the most bytes that tensors made inside the context hold at once. Kernels allocate nothing."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.peak = self._held = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         dense = isinstance(result, Tensor) and not result.is_sparse
-        if dense and not any(value.alias_info for value in func._schema.returns):
+        if dense and not any(result.untyped_storage() is x.untyped_storage() for x in _dense(args, kwargs)):
             storage = result.untyped_storage()
             self._add(storage.nbytes())
             weakref.finalize(storage, self._add, -storage.nbytes())
@@ -82,6 +82,10 @@ class PeakMemory(TorchDispatchMode):
     def _add(self, size: int) -> None:
         self._held += size
         self.peak = max(self.peak, self._held)
+
+
+def _dense(args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Iterator[Tensor]:
+    return (x for x in (*args, *(kwargs or {}).values()) if isinstance(x, Tensor) and not x.is_sparse)
 
 
 def first_steps(model: str, potential: Potential, device: torch.device) -> tuple[float, float]:

@@ -28,7 +28,7 @@ from smd.memory import require_memory
 from smd.potentials import Potential
 
 _LR = 0.1
-_WARM_UP_STEPS = 3
+_WARM_UP_STEPS = 9  # twice, which takes the automatic scale past the steps that it measures ahead
 
 
 def run(config: DictConfig, report: Report) -> None:

@@ -86,10 +86,11 @@ class Unconfigured(Regression):
 def test_lightnings_command_line_reruns_the_config_that_it_saved(tmp_path, monkeypatch, chosen, potential):
     def fit(*arguments):
         monkeypatch.setattr("sys.argv", ["main.py", "fit", *arguments])
-        return LightningCLI(Unconfigured, trainer_defaults={"plugins": [LightningEnvironment()]})
+        return LightningCLI(Unconfigured)
 
     monkeypatch.chdir(tmp_path)
     trainer = ["--trainer.max_epochs=1", "--trainer.accelerator=cpu", "--trainer.enable_progress_bar=false"]
+    trainer.append("--trainer.plugins+=lightning.pytorch.plugins.environments.LightningEnvironment")
     first = fit("--optimizer=smd.SMD", "--optimizer.lr=0.1", *chosen, *trainer)
     second = fit("--config=lightning_logs/version_0/config.yaml")
     assert second.trainer.optimizers[0].param_groups[0]["potential"] == potential

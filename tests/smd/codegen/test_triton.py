@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
@@ -26,11 +27,18 @@ def compiled(monkeypatch):
     )
     kernels, run = [], triton.JITFunction.run
     monkeypatch.setattr(triton.runtime.driver, "_active", driver)
-    monkeypatch.setattr(
-        triton.JITFunction,
-        "run",
-        lambda *args, **kwargs: kernels.append(run(*args, **kwargs | {"warmup": True})),
-    )
+
+    def compile_only(*args, **kwargs):
+        kernels.append(kernel := run(*args, **kwargs | {"warmup": True}))
+
+        def launch(*arguments):
+            # The kernel was compiled on zeros, and must take whole addresses all the same.
+            for kind, argument in zip(kernel.src.signature.values(), arguments, strict=True):
+                assert type(argument) is {"i64": int, "fp32": float, "fp64": float}[kind]
+
+        return defaultdict(lambda: launch, {None: None})  # by grid
+
+    monkeypatch.setattr(triton.JITFunction, "run", compile_only)
     monkeypatch.setitem(program.BACKENDS, "cpu", "triton")
     monkeypatch.setattr("smd._codegen.triton_kernel._import", modules.from_memory)
     return kernels
@@ -49,8 +57,8 @@ def test_the_kernel_compiles_once_for_sm_90_and_moves_16_bytes_at_a_time(compile
     for lr in (0.1, 1, 0):
         optimizer.param_groups[0]["lr"] = lr
         descend(optimizer, params, 1)
-    assert len(set(compiled)) == 4  # two passes, each with the kernel that finishes its scalars
-    for each in set(compiled):
+    assert len(compiled) == 4  # two passes, each with the kernel that finishes its scalars
+    for each in compiled:
         assert each.asm["cubin"]
         assert ".target sm_90" in each.asm["ptx"]
         assert not re.search(r"(div\.(full|approx)|(sqrt|rcp)\.approx)", each.asm["ptx"])
@@ -80,7 +88,7 @@ def test_a_kernel_for_every_p_compiles(compiled):
     for p in (3, 2.5, 2, 1.1):
         optimizer.param_groups[0]["potential"] = Lp(p)
         descend(optimizer, params, 1)
-        counts.append(len(set(compiled)))
+        counts.append(len(compiled))
     assert counts[0] < counts[1] == counts[-1]
     assert "hyperparameter0_given" in compiled[-2].src.signature
 
