@@ -1,6 +1,7 @@
 """Every private name of torch that this package uses, each with what to do where a release lacks it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
@@ -30,6 +31,28 @@ def _layout(tensor: Tensor | None) -> tuple[Any, ...] | None:
     if tensor is None or tensor.layout != torch.strided:
         return None
     return type(tensor), tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.is_neg()
+
+
+def address_guard(tensors: Sequence[Tensor]) -> Callable[[list[Any]], bool]:
+    """Return a test of whether a list as long as this holds tensors at these addresses.
+
+    It keeps none of them alive. CUDA builds of torch have it in one call, which is slow for subclasses.
+    """
+    addresses, places = list(map(Tensor.data_ptr, tensors)), list(range(len(tensors)))
+    plain = {Tensor, torch.nn.Parameter}.issuperset(map(type, tensors))
+    compare = getattr(torch._C, "_tensors_data_ptrs_at_indices_equal", None) if plain else None
+    no_overrides = nullcontext if plain else getattr(torch._C, "DisableTorchFunctionSubclass", nullcontext)
+
+    def check(others: list[Any]) -> bool:
+        try:
+            if compare:
+                return bool(compare(others, addresses, places))
+            with no_overrides():
+                return list(map(Tensor.data_ptr, others)) == addresses
+        except (RuntimeError, TypeError):  # one is no tensor, or has no address
+            return False
+
+    return check
 
 
 def outside_compiler(function: _Function) -> _Function:

@@ -108,6 +108,15 @@ def expm1(x: Tensor) -> Tensor:
     return torch.where(whole == 1, rest, whole * (1 + rest) - 1)
 
 
+def sinh(x: Tensor) -> Tensor:
+    """Return sinh(x), from exp(|x|) − 1. It overflows where that does."""
+    exponent = x.abs() * math.log2(math.e)
+    whole, rest = _exp2_parts(exponent)
+    less_one = whole * rest + (whole - 1)
+    size = (less_one + less_one / (less_one + 1)) / 2
+    return torch.where(exponent < _FORMATS[x.dtype].bias + 0.5, _with_sign(size, x), x * math.inf)
+
+
 def asinh(x: Tensor) -> Tensor:
     """Return the inverse of sinh, from its series where the logarithm would lose digits."""
     size, square = x.abs(), x * x
@@ -119,9 +128,13 @@ def asinh(x: Tensor) -> Tensor:
 
 def copysign(size: Tensor, sign: Tensor) -> Tensor:
     """Return the first with the sign bit of the second."""
+    return _with_sign(size.abs(), sign.to(size.dtype))
+
+
+def _with_sign(size: Tensor, sign: Tensor) -> Tensor:
+    """Do as `copysign` for a size whose own sign bit is clear."""
     integer = _FORMATS[size.dtype].integer
-    sign_bit = sign.to(size.dtype).view(integer) & torch.iinfo(integer).min
-    return (size.abs().view(integer) | sign_bit).view(size.dtype)
+    return (size.view(integer) | (sign.view(integer) & torch.iinfo(integer).min)).view(size.dtype)
 
 
 def power(x: Tensor | float, exponent: Tensor | float) -> Tensor:

@@ -29,7 +29,7 @@ LANES = 64 if "+avx512f" in _FEATURES else 16
 # Without these instructions LLVM calls a library that Numba does not link, which aborts the process.
 HAS_FLOAT16 = "+f16c" in _FEATURES or platform.machine().lower() in ("arm64", "aarch64")
 _AHEAD = 2048  # bytes
-_TOTALS = LANES // 4  # the lanes of a running total, so that it takes one register
+_TOTALS = max(LANES // 4, 8)  # the lanes of a running total, so that it takes one register
 
 _BIT, _BYTE, _SHORT, _INT, _LONG = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 _ELEMENTS = {
@@ -137,10 +137,12 @@ def broadcast(_: Any, one: Any) -> Any:
 
 
 def _combine(builder: Any, how: str, totals: Any, terms: Any) -> Any:
-    """Add, or take the greater. A maximum passes over NaN."""
+    """Add, or take the greater of two sizes. Those are ordered as their bits are, which is quicker."""
     if how == "sum":
         return builder.fadd(totals, terms, flags=["contract"])
-    return builder.select(builder.fcmp_ordered(">", terms, totals), terms, totals)
+    bits = _vector("int64" if totals.type.element == ir.DoubleType() else "int32", totals.type.count)
+    new, old = builder.bitcast(terms, bits), builder.bitcast(totals, bits)
+    return builder.bitcast(builder.select(builder.icmp_signed(">", new, old), new, old), totals.type)
 
 
 def _parts(builder: Any, x: Any, width: int) -> list[Any]:
@@ -158,24 +160,14 @@ def accumulator(_: Any, kind: Any) -> Any:
 def accumulate(_: Any, how: Any, totals: Any, terms: Any, count: Any) -> Any:
     """Take at most `count` lanes into a running "sum" or "max"."""
 
-    def emit(builder: Any, _: Any, before: Any, x: Any, left: Any) -> Any:
-        after = cgutils.alloca_once(builder, before.type)
-
-        def take(lanes: Any) -> None:
-            running = before
-            for part in _parts(builder, lanes, _TOTALS):
-                running = _combine(builder, how.literal_value, running, part)
-            builder.store(running, after)
-
-        with builder.if_else(builder.icmp_signed("<", left, _LONG(LANES)), likely=False) as (short, whole):
-            with short:
-                bound = builder.insert_element(_vector("int32")(None), builder.trunc(left, _INT), _INT(0))
-                places = _vector("int32")(list(range(LANES)))
-                inside = builder.icmp_signed("<", places, _shuffle(builder, bound, bound, [0] * LANES))
-                take(builder.select(inside, x, _filled(terms.kind, 0.0)))
-            with whole:
-                take(x)
-        return builder.load(after)
+    def emit(builder: Any, _: Any, running: Any, x: Any, left: Any) -> Any:
+        mask = ir.IntType(LANES)
+        ones = builder.sub(builder.shl(mask(1), builder.trunc(left, mask) if LANES < 64 else left), mask(1))
+        inside = builder.select(builder.icmp_signed("<", left, _LONG(LANES)), ones, mask(-1))
+        masks = _parts(builder, builder.bitcast(inside, _vector("bool")), _TOTALS)
+        for taken, part in zip(masks, _parts(builder, x, _TOTALS), strict=True):
+            running = builder.select(taken, _combine(builder, how.literal_value, running, part), running)
+        return running
 
     return _emitting(totals(how, totals, terms, types.int64), emit)
 

@@ -22,11 +22,6 @@ def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return x if max is None else torch.where(x > max, max, x)
 
 
-def _sinh(x: Tensor) -> Tensor:
-    grown = x.abs().expm1()
-    return ((grown + torch.where(grown < math.inf, grown / (grown + 1), 1)) / 2).copysign(x)
-
-
 def _tanh(x: Tensor) -> Tensor:
     grown = (2 * x.abs()).clamp(max=40).expm1()
     return (grown / (grown + 2)).copysign(x)
@@ -94,7 +89,7 @@ LOWERINGS: dict[str, Callable[..., Tensor]] = {
     "sgn": _sign,
     "sigmoid": lambda x: 1 / (1 + (-x).exp()),
     "sign": _sign,
-    "sinh": _sinh,
+    "sinh": elementary.sinh,
     "softplus": _softplus,
     "softshrink": lambda x, threshold=0.5: x - _clamp(x, -threshold, threshold),
     "tanh": _tanh,

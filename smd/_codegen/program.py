@@ -37,7 +37,7 @@ class Program:
         coefficients: The numbers that a launch is given.
         device_coefficients: Those of them that may be given as a tensor on the device.
         scalars: The entries of a short vector that each tensor keeps between launches.
-        reductions: The scalars that become a sum or a maximum over the tensor. A maximum starts from zero.
+        reductions: The scalars that become a sum or a maximum over the tensor. A maximum is one of sizes.
         gate: A scalar that must be positive for a tensor to take part, and never becomes so again.
         examples: Typical values of coefficients, for a search that must know where its function overflows.
     """

@@ -1,6 +1,7 @@
 """Tensors that take a step together, and the plain torch way to update them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from smd._engine.shards import local, sharding
 from smd._engine.update import Update
 
 Coefficients = Mapping[str, float | Tensor]
+_FLOAT = frozenset([float])
 
 
 class Batch:
@@ -32,18 +34,21 @@ class Batch:
     def prepare(self, operands: Operands) -> None:
         """Get ready to step, once the members have their state."""
         self._sharding = sharding(operands.params[self.members[0]])
-        self._gates = [Gate(x, exact=bool(self._sharding)) if x.gate else None for x in self.update.passes]
+        self._passes = [
+            (number, program, Gate(program, exact=bool(self._sharding)) if program.gate else None)
+            for number, program in enumerate(self.update.passes)
+        ]
 
     def step(self, operands: Operands, coefficients: Coefficients) -> None:
         """Update the members that have a gradient, and their state, in place."""
-        for number, (program, gate) in enumerate(zip(self.update.passes, self._gates, strict=True)):
-            if gate and gate.is_shut(lambda: self._scalars(operands, self.members)):
+        for number, program, gate in self._passes:
+            if gate and gate.is_shut(partial(self._scalars, operands, self.members)):
+                self._passes = [each for each in self._passes if each[0] != number]
                 continue
-            self._run(
-                number,
-                operands,
-                [self._as_argument(coefficients[x], x, program) for x in program.coefficients],
-            )
+            arguments = list(map(coefficients.__getitem__, program.coefficients))
+            if not _FLOAT.issuperset(map(type, arguments)):
+                arguments = [self._as_argument(coefficients[x], x, program) for x in program.coefficients]
+            self._run(number, operands, arguments)
             if self._sharding and program.scalars and (members := self._with_gradients(operands)):
                 counted = [operands.weights[member].numel() > 0 for member in members]
                 combine_across_ranks(self._scalars(operands, members), counted, program, self._sharding)

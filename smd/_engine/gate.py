@@ -23,16 +23,17 @@ class Gate:
 
     def __init__(self, program: Program, exact: bool) -> None:
         self._column, self._exact = program.scalars.index(str(program.gate)), exact
-        self._launches, self._shut = 0, False
+        self._launches = 0
         self._asked: tuple[Tensor, torch.cuda.Event] | None = None
 
     def is_shut(self, scalars: Callable[[], list[Tensor]]) -> bool:
         """Count a launch, and return whether the gate is known to be shut for all tensors."""
-        if not (self._shut or capturing()):
-            if self._exact or self._launches.bit_count() == 1:
-                self._shut = not self._look(torch.stack(scalars())[:, self._column] > 0)
-            self._launches += 1
-        return self._shut
+        if capturing():
+            return False
+        looks = self._exact or self._launches.bit_count() == 1
+        shut = looks and not self._look(torch.stack(scalars())[:, self._column] > 0)
+        self._launches += 1
+        return shut
 
     def _look(self, is_open: Tensor) -> bool:
         if self._exact or not is_open.is_cuda:

@@ -2,19 +2,18 @@
 
 A kernel takes addresses on trust, so these checks run at every step, and on a GPU they take longer
 than the kernel does for a small model. They use `map`, which is Python's fastest loop, and hold no
-state tensor, so that whoever frees or offloads one gets its memory back.
+large state tensor, so that whoever frees or offloads one gets its memory back.
 """
 
 import gc
-from collections.abc import Callable, Mapping, Sequence
-from itertools import compress
+from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import attrgetter, is_, itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
 from smd._engine.shards import any_sharded, local
-from smd._torch import layout_guard
+from smd._torch import address_guard, layout_guard
 
 State = Mapping[Tensor, dict[str, Any]]
 _Item = TypeVar("_Item")
@@ -38,11 +37,12 @@ class Operands(NamedTuple):
         return Operands(params, params, grads, state)
 
 
-def picker(positions: Sequence[int]) -> Callable[[Sequence[_Item]], Sequence[_Item]]:
+def picker(positions: Sequence[int]) -> Callable[[list[_Item]], list[_Item]]:
     """Return a fast function that takes the items at these increasing positions from a list."""
     if not positions or positions[-1] - positions[0] == len(positions) - 1:
         return itemgetter(slice(positions[0], positions[-1] + 1) if positions else slice(0))
-    return itemgetter(*positions)
+    pick = itemgetter(*positions)
+    return lambda items: list(pick(items))
 
 
 class GroupGuard:
@@ -53,7 +53,7 @@ class GroupGuard:
         self._idle = sorted(set(range(len(operands.params))) - set(members))
         self._members = picker(members)
         weights = self._members(operands.weights)
-        self._addresses, self._same_layouts = list(map(Tensor.data_ptr, weights)), layout_guard(weights)
+        self._same_addresses, self._same_layouts = address_guard(weights), layout_guard(weights)
 
     def is_valid(self, operands: Operands) -> bool:
         """Return whether the group is as it was when the guard was made."""
@@ -62,34 +62,43 @@ class GroupGuard:
         if self._idle and not all(operands.grads[position] is None for position in self._idle):
             return False
         weights = self._members(operands.weights)
-        return self._same_layouts(*weights) and list(map(Tensor.data_ptr, weights)) == self._addresses
+        return self._same_layouts(*weights) and self._same_addresses(weights)
 
 
 class StateGuard:
-    """Whether the tensors in an optimizer's state have the same addresses."""
+    """Whether an optimizer's state has the same entries, with its tensors at the same addresses.
 
-    def __init__(self, state: State) -> None:
+    Args:
+        state: The state.
+        small: The keys of small tensors. The guard holds those, and can then compare them by identity,
+            which is quicker. Whoever moves the state through `.data` moves the first too.
+    """
+
+    def __init__(self, state: State, small: Collection[str]) -> None:
         values = _values(state)
-        self._sharded = any_sharded(values)
-        is_tensor = [isinstance(value, Tensor) and not value.is_sparse for value in values]
-        self._is_tensor = None if all(is_tensor) else is_tensor
-        self._summary = self._summarise(state)
+        is_small = {id(entry[key]) for entry in state.values() for key in small if key in entry}
+        held = [place for place, value in enumerate(values) if id(value) in is_small]
+        addressed = [
+            place
+            for place, value in enumerate(values)
+            if isinstance(value, Tensor) and not value.is_sparse and (id(value) not in is_small or place == held[0])
+        ]
+        self._sizes, self._sharded = (len(state), len(values)), any_sharded(values)
+        self._pick_held, self._pick_addressed = picker(held), picker(addressed)
+        self._held, self._same_addresses = self._pick_held(values), address_guard(self._addressed(values))
 
     def is_valid(self, state: State) -> bool:
         """Return whether the state is as it was when the guard was made."""
-        try:
-            return self._summarise(state) == self._summary
-        except (RuntimeError, TypeError):  # an entry no longer has an address
-            return False
-
-    def _summarise(self, state: State) -> tuple[int, int, list[int]]:
         values = _values(state)
-        tensors = values if self._is_tensor is None else compress(values, self._is_tensor)
         return (
-            len(state),
-            len(values),
-            list(map(Tensor.data_ptr, map(local, tensors) if self._sharded else tensors)),
+            (len(state), len(values)) == self._sizes
+            and all(map(is_, self._pick_held(values), self._held))
+            and self._same_addresses(self._addressed(values))
         )
+
+    def _addressed(self, values: list[Any]) -> list[Any]:
+        tensors = self._pick_addressed(values)
+        return list(map(local, tensors)) if self._sharded else tensors
 
 
 def _values(state: State) -> list[Any]:

@@ -36,10 +36,11 @@ class FusedBatch(Batch):
         for member in self.members:
             weight, state = operands.weights[member], operands.state[operands.params[member]]
             held = [laid_out_as(weight, tensor, tensor.dtype) for tensor in kernel.held]
-            self._kept += held
+            scalars = [state[key].detach()] if key else []  # an alias, which a new `.data` leaves in place
+            self._kept += held + scalars
             tensors = [weight, *(local(state[name]) for name in state_keys), *held]
             spans.append(
-                [first, weight.numel(), state[key].data_ptr() if key else 0, *map(Tensor.data_ptr, tensors)]
+                [first, weight.numel(), scalars[0].data_ptr() if key else 0, *map(Tensor.data_ptr, tensors)]
             )
             blocks.append(-(-weight.numel() // kernel.block))
             first += blocks[-1]
@@ -57,7 +58,7 @@ class FusedBatch(Batch):
         for host, table in zip(hosts, self._tables, strict=False):
             self._send(host, table)
         self._launches = [each.bind(self._tables) for each in self._kernels]
-        self._pick: Callable[[Sequence[Any]], Sequence[Any]] = picker(self.members)
+        self._pick: Callable[[list[Any]], Sequence[Any]] = picker(self.members)
         self._host_grads = hosts[-1]
         self._write_grads = partial(struct.Struct(f"{len(spans)}q").pack_into, arrays[-1].data, 0)
         self._grad_addresses: list[int] = []

@@ -11,7 +11,7 @@ from smd._engine.guards import StateGuard
 from smd._torch import outside_compiler
 from smd.optim.checkpoint import Loader, make_plain
 from smd.optim.direction import Direction
-from smd.optim.settings import Snapshot
+from smd.optim.rule import SCALARS_KEY
 from smd.optim.stepper import GENERAL_STEPS_KEY, Stepper, on_the_host
 from smd.optim.validation import check_flag, check_geometry, check_number, check_parameter
 from smd.potentials import Lp
@@ -95,14 +95,14 @@ class MirrorOptimizer(Optimizer):
             guard = guard if stepper.prepared else None
         for stepper, group, operands in work:
             stepper.step(group, operands)
-        self._guard = guard or StateGuard(self.state)
+        self._guard = guard or StateGuard(self.state, small=("scale", SCALARS_KEY))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state as tensors and plain data, which `torch.load(weights_only=True)` accepts."""
 
         def complete(_: Optimizer, saved: dict[str, Any]) -> None:
             for index, group in enumerate(saved["param_groups"]):
-                if steps := self._stepper(index).general_steps(group, Snapshot(group)):
+                if steps := self._stepper(index).general_steps(group):
                     group[GENERAL_STEPS_KEY] = steps
             make_plain(saved)
 

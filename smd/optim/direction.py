@@ -72,8 +72,9 @@ class Momentum:
     @staticmethod
     def coefficients(group: Mapping[str, Any], first: bool) -> dict[str, float | Tensor]:
         momentum, gain = float(group["momentum"]), 1.0 - float(group["dampening"])
+        decay = group["weight_decay"]
         return {
-            "weight_decay": group["weight_decay"],
+            "weight_decay": decay if isinstance(decay, Tensor) else float(decay),
             "momentum": momentum,
             "gain": 1.0 if first else gain,
             "sign": -1.0 if group["maximize"] else 1.0,

@@ -84,6 +84,9 @@ class Rule:
     def _measurements(self) -> dict[str, Reduction]:
         return scale.SIZE | (scale.EXTREMES if self.steep else {}) if self.scaling == "following" else {}
 
+    def _persistence(self, inputs: Inputs) -> Any:
+        return inputs["persistence"] if self.direction.decay else None
+
     def _next_scalars(self, numbers: Inputs) -> dict[str, Tensor]:
         periodic = self.potential.homogeneous_degree() is None
         return scale.next_scalars(numbers, self.scaling == "fixed", self.steep, periodic)
@@ -91,7 +94,7 @@ class Rule:
     def _measure_ahead(self, inputs: Inputs) -> dict[str, Tensor]:
         weight, grad = (inputs[name].to(state_dtype(self.dtype)) for name in ("weight", "grad"))
         move = self.direction.move(grad, torch.zeros_like(weight), inputs)
-        return scale.measure(weight, weight, move, inputs["persistence"], scale.EXTREMES)
+        return scale.measure(weight, weight, move, self._persistence(inputs), scale.EXTREMES)
 
     def _step(self, inputs: Inputs, only_rows: bool = False) -> dict[str, Tensor]:
         weight, grad = (inputs[name].to(state_dtype(self.dtype)) for name in ("weight", "grad"))
@@ -107,7 +110,7 @@ class Rule:
         if self.scaling == "following":
             if self.steep:
                 moved = scale.limited(weight, moved, change, inputs["now"], inputs["step_growth"])
-            results |= scale.measure(weight, moved, move, inputs["persistence"], self._measurements)
+            results |= scale.measure(weight, moved, move, self._persistence(inputs), self._measurements)
             if only_rows:
                 results["squares"] = inputs["squares"] + (results["squares"] - weight * weight).sum()
         return results | {"weight": moved.to(self.dtype)}

@@ -39,7 +39,8 @@ EXTREMES: dict[str, Reduction] = {"largest_weight": "max", "largest_step": "max"
 # A tensor's first steps can differ by any factor, so each of them is measured before it is taken.
 STEPS_MEASURED_AHEAD = 16
 _HEADROOM = 16
-_PERIOD = 8  # steps between changes of the scale, where each change means computing the duals anew
+_PERIOD = 32  # steps between changes of the scale, where each change means computing the duals anew
+_SLACK = 0.8  # the share of its floor to which the scale may fall behind in between
 
 
 def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic: bool) -> dict[str, Tensor]:
@@ -69,7 +70,7 @@ def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic:
         target = torch.maximum(
             floor, torch.minimum(start - torch.where(started, fall, 0), start.maximum(rms))
         )
-        proposed = torch.where(countdown < 0, torch.maximum(scale, floor), target) if periodic else target
+        proposed = torch.where((countdown < 0) & (scale >= _SLACK * floor), scale, target) if periodic else target
         new = {"target": target, "floor": floor}
     # The countdown falls to zero, and from there goes round the period.
     new |= {"scale": proposed, "countdown": torch.where(countdown > 1 - _PERIOD, countdown - 1, 0)}
@@ -82,17 +83,17 @@ def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic:
 
 
 def measure(
-    weight: Tensor, moved: Tensor, move: Move, persistence: Any, names: Mapping[str, Reduction]
+    weight: Tensor, moved: Tensor, move: Move, persistence: Any | None, names: Mapping[str, Reduction]
 ) -> dict[str, Tensor]:
     """Return each element's terms of these measurements, for a step from `weight` to `moved`.
 
-    A step counts only as far as the gradient explains it. Weight decay on a large dual can be huge, and
-    is harmless.
+    Weight decay on a large dual can be a huge step, and is harmless. Where there is decay, `persistence` is
+    given, and a step counts only as far as the gradient explains it.
     """
     terms = {"squares": moved * moved, "slope": move.gradient * weight}
     if "largest_step" in names:
         step = move.direction.abs()
-        if move.direction is not move.gradient:
+        if persistence is not None:
             explained = persistence * move.gradient.abs()
             step = torch.where(step < explained, step, explained)
         terms |= {"largest_weight": moved.abs(), "largest_step": step}

@@ -13,31 +13,42 @@ from smd.optim.direction import Direction
 from smd.optim.precision import state_dtype
 from smd.optim.rule import Rule, Scaling
 from smd.optim.validation import curvature_of
-from smd.potentials.coordinates import in_float64_reach
+from smd.potentials.base import Potential, require_potential
+from smd.potentials.coordinates import attributes, in_float64_reach
 from smd.potentials.hyperparameters import form_of, values_of
 
 
 class Snapshot:
-    """A potential as it is now. Users replace potentials, and edit their own in place."""
+    """A potential as it is now. Users replace potentials, and edit their own in place.
 
-    def __init__(self, group: Mapping[str, Any]) -> None:
-        potential = group["potential"]
-        self._form, self.values = form_of(potential), values_of(potential)
-        self._versions = [version_of(x) for x in self._form if isinstance(x, Tensor) and not x.is_inference()]
+    Attributes:
+        values: Its hyperparameters.
+        classes: Its class, and those of the potentials that it wraps.
+    """
 
-    @property
-    def classes(self) -> list[type]:
-        """The potential's class, and those of the potentials that it wraps."""
-        return [part for part in self._form if isinstance(part, type)]
+    def __init__(self, potential: Potential) -> None:
+        require_potential(potential)
+        self._parts, self._form = [potential, *attributes(potential)], form_of(potential)
+        self._tensors = [x for x in self._parts if isinstance(x, Tensor) and not x.is_inference()]
+        self._versions = list(map(version_of, self._tensors))
+        self.values, self.classes = values_of(potential), [x for x in self._form if isinstance(x, type)]
+
+    def is_of(self, potential: Potential) -> bool:
+        """Return whether this is the very potential, unedited."""
+        unedited = not self._tensors or list(map(version_of, self._tensors)) == self._versions
+        return unedited and _identical([potential, *attributes(potential)], self._parts)
 
     def has_form_of(self, other: "Snapshot") -> bool:
         """Return whether the two differ at most in their hyperparameters."""
-        same = len(self._form) == len(other._form) and all(map(is_, self._form, other._form))
-        return same and self._versions == other._versions
+        return _identical(self._form, other._form) and self._versions == other._versions
+
+
+def _identical(objects: list[Any], others: list[Any]) -> bool:
+    return len(objects) == len(others) and all(map(is_, objects, others))
 
 
 class Settings:
-    """A group's updates and coefficients, for as long as its `options` and its potential stay the same.
+    """A group's updates and coefficients, for as long as `are_for` it.
 
     Args:
         group: The group, which has been checked.
@@ -50,10 +61,10 @@ class Settings:
     def __init__(
         self, group: Mapping[str, Any], direction: Direction, general: bool, earlier: "Settings | None"
     ) -> None:
-        self.potential, self.snapshot = group["potential"], Snapshot(group)
-        self.options = (direction, general, group["scale"], group["fused"])
+        self.potential, self.snapshot = group["potential"], Snapshot(group["potential"])
+        self._options = (direction, general, group["scale"], group["fused"])
         self._probed = in_float64_reach(self.potential)
-        self._direction, self._general = direction, general
+        self.direction, self._general = direction, general
         self.shape = self._probed.coordinate_shape()
 
         self.scaling: Scaling = "given"
@@ -84,13 +95,17 @@ class Settings:
         if earlier and self.keeps_kernels:
             self._updates = earlier._updates
 
+    def are_for(self, group: Mapping[str, Any], direction: Direction, general: bool) -> bool:
+        """Return whether all but the potential is as it was when these settings were made."""
+        return (direction, general, group["scale"], group["fused"]) == self._options
+
     def update(self, param: Tensor) -> Update:
         """Return the update for a parameter's dtype and its gradient's."""
         dtype = param.dtype
         grad_dtype = (param.grad_dtype or dtype) if param.grad is None else param.grad.dtype
         if (dtype, grad_dtype) not in self._updates:
             numbers, stored = self._hyperparameters, self._is_stored(dtype)
-            rule = Rule(self._direction, self.potential, numbers, self.scaling, self.steep, stored, dtype)
+            rule = Rule(self.direction, self.potential, numbers, self.scaling, self.steep, stored, dtype)
             self._updates[dtype, grad_dtype] = rule.update(grad_dtype)
         return self._updates[dtype, grad_dtype]
 

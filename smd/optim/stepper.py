@@ -15,7 +15,6 @@ from smd.optim.scale import STEPS_MEASURED_AHEAD
 from smd.optim.settings import Settings, Snapshot
 from smd.optim.state import make_state, migrate, present_scale
 from smd.optim.validation import check_geometry, check_parameter, check_range, check_shapes, name_of
-from smd.potentials import Potential
 
 Group = dict[str, Any]
 
@@ -56,17 +55,13 @@ class Stepper:
 
     def loaded(self, group: Group) -> None:
         """Go on from a checkpoint, as if the last step had been taken with its potential."""
-        self._last = Snapshot(group)
+        self._last = Snapshot(group["potential"])
 
-    def general_steps(self, group: Group, snapshot: Snapshot) -> int:
+    def general_steps(self, group: Group) -> int:
         """Return for how many steps, the next included, one kernel is to serve all hyperparameters."""
-        last = self._last
-        changed = last is not None and snapshot.values != last.values and snapshot.classes == last.classes
-        return (
-            _GENERAL_STEPS
-            if changed and group["potential"].has_quick_forms()
-            else group.get(GENERAL_STEPS_KEY, 0)
-        )
+        now, last = Snapshot(group["potential"]), self._last
+        changed = last is not None and now.values != last.values and now.classes == last.classes
+        return _GENERAL_STEPS if changed and group["potential"].has_quick_forms() else group.get(GENERAL_STEPS_KEY, 0)
 
     def refresh(self, group: Group, state: State, state_is_valid: bool) -> Operands:
         """Get ready for a step. Whatever can fail does so here, before a weight changes."""
@@ -99,25 +94,25 @@ class Stepper:
 
     def _follow_options(self, group: Group) -> bool:
         """Bring the settings up to date, and return whether the kernels are still the same."""
-        if not isinstance(group["potential"], Potential):
-            self._check_options(group)
-        earlier, snapshot, direction = self._settings, Snapshot(group), self._direction.of(group)
-        general_steps = self.general_steps(group, snapshot)
-        options = (direction, general_steps > 0, group["scale"], group["fused"])
-        same_potential = (
-            earlier and snapshot.values == earlier.snapshot.values and snapshot.has_form_of(earlier.snapshot)
-        )
+        earlier, direction = self._settings, self._direction.of(group)
         was_changing, self._changing = self._changing, False
-        if earlier and same_potential and options == earlier.options:
-            self._last = earlier.snapshot
+        if (
+            earlier
+            and earlier.snapshot is self._last
+            and earlier.snapshot.is_of(group["potential"])
+            and earlier.are_for(group, direction, group.get(GENERAL_STEPS_KEY, 0) > 0)
+        ):
             return True
+        general_steps = self.general_steps(group)
+        # A potential that changes at every step must not make the GPU wait for a check at every step.
+        only_potential = earlier is not None and earlier.are_for(group, direction, general_steps > 0)
         with on_the_host():
-            # Hyperparameters that change at every step must not make the GPU wait at every step.
-            (check_geometry if earlier and options == earlier.options else self._check_options)(group)
+            (check_geometry if only_potential else self._check_options)(group)
             self._settings = Settings(group, direction, general_steps > 0, earlier)
         if general_steps:
             group[GENERAL_STEPS_KEY] = general_steps
-        if not (was_changing and self._settings.keeps_kernels):
+        same_numbers = earlier is not None and earlier.coefficients == self._settings.coefficients
+        if not (self._settings.keeps_kernels and (was_changing or same_numbers)):
             self._in_range, self._unchecked = {}, list(self._jobs)
         self._last, self._changing = self._settings.snapshot, earlier is not None
         return self._settings.keeps_kernels
@@ -140,7 +135,7 @@ class Stepper:
         if grad is None and not (joined and param.requires_grad):
             return None
         check_parameter(group, member, self._settings.shape)
-        update, own_keys = self._settings.update(param), self._settings.options[0].state_keys
+        update, own_keys = self._settings.update(param), self._settings.direction.state_keys
         check_shapes(group, member, {"gradient": param.grad})
         check_shapes(group, member, {key: state.get(key) for key in own_keys}, may_grow=True)
         migrate(param, state, group["potential"])

@@ -57,7 +57,7 @@ def test_resuming_at_every_step_of_a_moving_scale_changes_no_bit(native, potenti
         [native.param(torch.linspace(-size, size, 5000)) for size in (0, 0.01)] for _ in range(2)
     )
     optimizer, resumed = (native.optimizer(x, potential=potential, **RECIPE) for x in (params, twins))
-    for step in range(40):
+    for step in range(52):
         descend(optimizer, params, 1, seed=step)
         descend(resumed, twins, 1, seed=step)
         resumed.load_state_dict(saved_and_loaded(resumed))

@@ -61,7 +61,7 @@ def by_the_manual(potential, growth, w, grads, lr, momentum):
     for number, grad in enumerate(grads):
         buffer = momentum * buffer + grad
         rms = w.square().mean().sqrt().item()
-        step = lr * torch.minimum(buffer.abs(), persistence * grad.abs()).max().item()
+        step = lr * buffer.abs().max().item()
         slope = (grad * w).mean().item()
         if number < (16 if growth else 1):
             seen = step, slope  # later steps go by the one before
@@ -71,7 +71,7 @@ def by_the_manual(potential, growth, w, grads, lr, momentum):
         fall = lr * persistence * seen[1] / rms / 2 if number and rms else 0
         target = max(floor, min(target - fall, max(target, rms)))
         periods = number - (16 if growth else 1)
-        old, s = s, target if type(potential) is Lp or periods <= 0 or periods % 8 == 0 else max(s, floor)
+        old, s = s, target if type(potential) is Lp or periods <= 0 or periods % 32 == 0 or s < 0.8 * floor else s
         unit = s / potential.unit_curvature()
         z = torch.where(w == 0, z * s / (old or 1), unit * potential.mirror(w / s)) - lr * buffer
         w, seen = s * potential.inverse(z / unit), (step, slope)
@@ -89,8 +89,8 @@ def test_the_scale_and_the_weights_follow_the_rule(backend, potential, size, dty
     size = size or 1e-3 * (potential == Entropy())
     start = inside(potential, size * torch.randn(1100, dtype=torch.float64))
     # The gradients agree at first, so that the tensor grows, and then turn round, so that the scale falls.
-    drift = torch.tensor([1.0] * 25 + [-1.0] * 15)[:, None] * torch.randn(1100)
-    grads = (0.02 * (drift + torch.randn(40, 1100))).double()
+    drift = torch.tensor([1.0] * 30 + [-1.0] * 22)[:, None] * torch.randn(1100)
+    grads = (0.02 * (drift + torch.randn(52, 1100))).double()
     param = backend.param(start.to(dtype))
     optimizer = backend.optimizer([param], potential=potential, **RECIPE)
     expected = by_the_manual(potential, GROWTHS[potential], start, grads, **RECIPE)
