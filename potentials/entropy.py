@@ -93,9 +93,10 @@ class Hypentropy(Potential):
         # This is written as in the mirror map, so that a kernel takes the square root once.
         ratio = w * (1 / units.weight) * (1 / beta)
         exp_dual = ratio.abs() + (1 + ratio * ratio).sqrt()
-        outwards = torch.where(w < 0, -change, change) * (1 / units.dual)
-        gain = outwards.expm1() * (exp_dual + 1 / (exp_dual * outwards.exp())) * (units.weight * beta / 2)
-        return torch.where(change == 0, w, w + torch.where(w < 0, -gain, gain))
+        ones = torch.ones_like(w)
+        outwards = change * (ones / units.dual).copysign(w)
+        gain = outwards.expm1() * (exp_dual + 1 / (exp_dual * outwards.exp()))
+        return torch.where(change == 0, w, w + gain * (ones * (units.weight * beta / 2)).copysign(w))
 
     def unit_curvature(self) -> float:
         return (1 + torch.as_tensor(self.beta, dtype=torch.float64, device="cpu") ** 2).rsqrt().mean().item()

@@ -5,7 +5,7 @@ same arithmetic.
 """
 
 import math
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import torch
@@ -68,7 +68,9 @@ def _exp2_parts(x: Tensor) -> tuple[Tensor, Tensor]:
     shifted = x + shifter
     whole = (shifted.view(form.integer) << form.mantissa).view(x.dtype)
     rest = x - (shifted - shifter)
-    return whole, rest * polynomial(rest, _economise(_EXP_SERIES, form.exp_degree, -0.5, 0.5))
+    # For so short a polynomial, Horner's fewer operations outweigh its longer chain.
+    *lower, highest = _economise(_EXP_SERIES, form.exp_degree, -0.5, 0.5)
+    return whole, reduce(lambda total, coefficient: rest * (coefficient + total), lower[::-1], rest * highest)
 
 
 def _bounded_exp2(x: Tensor) -> Tensor:
@@ -105,7 +107,7 @@ def exp2(x: Tensor) -> Tensor:
 def expm1(x: Tensor) -> Tensor:
     """Return exp(x) − 1."""
     whole, rest = _exp2_parts(_exponent(x * math.log2(math.e)))
-    return torch.where(whole == 1, rest, whole * (1 + rest) - 1)
+    return torch.where(whole < math.inf, whole * rest + (whole - 1), whole)
 
 
 def sinh(x: Tensor) -> Tensor:

@@ -193,40 +193,49 @@ def _prefetch(builder: Any, at: Any, length: int) -> None:
         builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # to read, into every cache, as data
 
 
-def _places(builder: Any, kind: str, at: Any, count: Any) -> tuple[Any, Any, Any]:
-    """Return whether fewer than LANES elements are left, the buffer they then go through, and the memory."""
-    buffer = cgutils.alloca_once(builder, _vector(kind))
-    return builder.icmp_signed("<", count, _LONG(LANES)), buffer, builder.inttoptr(at, buffer.type)
-
-
 @intrinsic(prefer_literal=True)
-def load(_: Any, address: Any, count: Any, kind: Any) -> Any:
-    """Return the next elements at an address, with zeros past the `count` that are left."""
+def load(_: Any, address: Any, kind: Any) -> Any:
+    """Return the lanes at an address."""
     name, size = kind.literal_value, _bits(kind.literal_value) // 8
 
-    def emit(builder: Any, at: Any, left: Any, _: Any) -> Any:
-        short, buffer, memory = _places(builder, name, at, left)
+    def emit(builder: Any, at: Any, _: Any) -> Any:
         _prefetch(builder, at, LANES * size)
-        with builder.if_then(short, likely=False):
-            builder.store(_vector(name)(None), buffer)
-            cgutils.raw_memcpy(builder, buffer, memory, left, size)
-        return builder.load(builder.select(short, buffer, memory), align=size)
+        return builder.load(builder.inttoptr(at, _vector(name).as_pointer()), align=size)
 
-    return _emitting(Lanes(name)(types.int64, types.int64, kind), emit)
+    return _emitting(Lanes(name)(types.int64, kind), emit)
 
 
 @intrinsic
-def store(_: Any, address: Any, count: Any, x: Any) -> Any:
-    """Write at most `count` lanes to an address."""
-    size = _bits(x.kind) // 8
+def store(_: Any, address: Any, x: Any) -> Any:
+    """Write lanes to an address."""
 
-    def emit(builder: Any, at: Any, left: Any, lanes: Any) -> None:
-        short, buffer, memory = _places(builder, x.kind, at, left)
-        builder.store(lanes, builder.select(short, buffer, memory), align=size)
-        with builder.if_then(short, likely=False):
-            cgutils.raw_memcpy(builder, memory, buffer, left, size)
+    def emit(builder: Any, at: Any, lanes: Any) -> None:
+        builder.store(lanes, builder.inttoptr(at, lanes.type.as_pointer()), align=_bits(x.kind) // 8)
 
-    return _emitting(types.void(types.int64, types.int64, x), emit)
+    return _emitting(types.void(types.int64, x), emit)
+
+
+@intrinsic(prefer_literal=True)
+def padded(_: Any, address: Any, length: Any, kind: Any) -> Any:
+    """Return the address of a copy of so many bytes, on the stack, with zeros after them to fill the lanes."""
+
+    def emit(builder: Any, at: Any, count: Any, _: Any) -> Any:
+        buffer = cgutils.alloca_once(builder, _vector(kind.literal_value))
+        builder.store(_vector(kind.literal_value)(None), buffer)
+        cgutils.raw_memcpy(builder, buffer, builder.inttoptr(at, buffer.type), count, 1)
+        return builder.ptrtoint(buffer, _LONG)
+
+    return _emitting(types.int64(types.int64, types.int64, kind), emit)
+
+
+@intrinsic
+def copy(_: Any, target: Any, source: Any, length: Any) -> Any:
+    """Copy so many bytes from one address to another."""
+
+    def emit(builder: Any, to: Any, at: Any, count: Any) -> None:
+        cgutils.raw_memcpy(builder, *(builder.inttoptr(x, _BYTE.as_pointer()) for x in (to, at)), count, 1)
+
+    return _emitting(types.void(*[types.int64] * 3), emit)
 
 
 @intrinsic(prefer_literal=True)

@@ -53,9 +53,18 @@ def on_blocks(first, last, arguments):
             start = (block - first_block) * {block}
             stop = min(start + {block}, length)
 {clear_totals}
-            for i in range(start, stop, LANES):
-                left = stop - i
+            # The whole vectors come first. The rest then goes through the same loop, as a padded copy.
+            while start < stop:
+                left = stop - start
+                count = max(left - left % LANES, LANES)
+{point}
+                if left < LANES:
+{pad}
+                for i in range(0, count, LANES):
 {per_element}
+                if left < LANES:
+{unpad}
+                start += count
 {keep_totals}
 """
 
@@ -120,7 +129,11 @@ def _module(trace: Trace) -> str:
     for column, name in enumerate(trace.dtypes, start=ADDRESSES - 1):
         place = "grads, owner" if column < ADDRESSES else f"spans, owner * span_width + {column}"
         per_tensor += [f'{name}_at = read({place}, "int64")'] * (name in used)
-    places = {name: f"{name}_at + i * {dtype.itemsize}, left" for name, dtype in used.items()}
+    starts = {name: f"{name}_at + start * {dtype.itemsize}" for name, dtype in used.items()}
+    rests = {name: f"left * {dtype.itemsize}" for name, dtype in used.items()}
+    pad = [f'{x}_from = padded({x}_from, {rests[x]}, "{dtype_name(dtype)}")' for x, dtype in used.items()]
+    unpad = [f"copy({starts[name]}, {name}_from, {rests[name]})" for name in trace.stores]
+    places = {name: f"{name}_from + i * {dtype.itemsize}" for name, dtype in used.items()}
     per_element = [f'{name} = load({places[name]}, "{dtype_name(dtype)}")' for name, dtype in used.items()]
     per_element += per_element_lines(trace.results, expression, branch="not everywhere({})")
     per_element += [f"store({places[name]}, {vector_name(value)})" for name, value in trace.stores.items()]
@@ -152,7 +165,10 @@ def _module(trace: Trace) -> str:
         per_tensor=indent(per_tensor, 2),
         keep_scalars=indent(keep_scalars or ["pass"], 3),
         clear_totals=indent(clear_totals, 3),
-        per_element=indent(per_element, 4),
+        point=indent((f"{name}_from = {start}" for name, start in starts.items()), 4),
+        pad=indent(pad, 5),
+        per_element=indent(per_element, 5),
+        unpad=indent(unpad or ["pass"], 5),
         keep_totals=indent(keep_totals, 3),
         finish=indent(finish, 2),
     )

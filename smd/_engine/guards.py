@@ -81,7 +81,9 @@ class StateGuard:
         addressed = [
             place
             for place, value in enumerate(values)
-            if isinstance(value, Tensor) and not value.is_sparse and (id(value) not in is_small or place == held[0])
+            if isinstance(value, Tensor)
+            and not value.is_sparse
+            and (id(value) not in is_small or place == held[0])
         ]
         self._sizes, self._sharded = (len(state), len(values)), any_sharded(values)
         self._pick_held, self._pick_addressed = picker(held), picker(addressed)

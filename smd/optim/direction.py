@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from torch import Tensor
+
+_SWITCHES = itemgetter("momentum", "nesterov", "dampening", "maximize")
 
 
 class Move(NamedTuple):
@@ -59,15 +62,17 @@ class Momentum:
     decay: bool
     momentum: bool
     nesterov: bool
+    dampening: bool
+    maximize: bool
 
-    coefficient_names: ClassVar[tuple[str, ...]] = ("weight_decay", "momentum", "gain", "sign", "persistence")
+    coefficient_names: ClassVar[tuple[str, ...]] = ("weight_decay", "momentum", "gain", "persistence")
 
     @classmethod
     def of(cls, group: Mapping[str, Any]) -> Self:
         decay = isinstance(group["weight_decay"], Tensor) or bool(
             group["weight_decay"]
         )  # reading it would wait
-        return cls(decay, bool(group["momentum"]), bool(group["nesterov"]))
+        return cls(decay, *map(bool, _SWITCHES(group)))
 
     @staticmethod
     def coefficients(group: Mapping[str, Any], first: bool) -> dict[str, float | Tensor]:
@@ -77,7 +82,6 @@ class Momentum:
             "weight_decay": decay if isinstance(decay, Tensor) else float(decay),
             "momentum": momentum,
             "gain": 1.0 if first else gain,
-            "sign": -1.0 if group["maximize"] else 1.0,
             "persistence": max(gain / max(1 - momentum, 1e-3), 1.0) if momentum else 1.0,
         }
 
@@ -86,10 +90,11 @@ class Momentum:
         return ("momentum_buffer",) * self.momentum
 
     def move(self, grad: Tensor, dual: Tensor, inputs: Mapping[str, Any]) -> Move:
-        gradient = inputs["sign"] * grad
+        gradient = -grad if self.maximize else grad
         direction = gradient + inputs["weight_decay"] * dual if self.decay else gradient
         if not self.momentum:
             return Move(direction, gradient, {})
-        buffer = inputs["momentum"] * inputs["momentum_buffer"] + inputs["gain"] * direction
+        taken = inputs["gain"] * direction if self.dampening else direction
+        buffer = inputs["momentum"] * inputs["momentum_buffer"] + taken
         direction = direction + inputs["momentum"] * buffer if self.nesterov else buffer
         return Move(direction, gradient, {"momentum_buffer": buffer})

@@ -109,7 +109,7 @@ class Rule:
         results = move.state | ({"dual": dual + change} if self.stored else {})
         if self.scaling == "following":
             if self.steep:
-                moved = scale.limited(weight, moved, change, inputs["now"], inputs["step_growth"])
+                moved = scale.limited(weight, moved, move, inputs)
             results |= scale.measure(weight, moved, move, self._persistence(inputs), self._measurements)
             if only_rows:
                 results["squares"] = inputs["squares"] + (results["squares"] - weight * weight).sum()

@@ -70,7 +70,9 @@ def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic:
         target = torch.maximum(
             floor, torch.minimum(start - torch.where(started, fall, 0), start.maximum(rms))
         )
-        proposed = torch.where((countdown < 0) & (scale >= _SLACK * floor), scale, target) if periodic else target
+        proposed = (
+            torch.where((countdown < 0) & (scale >= _SLACK * floor), scale, target) if periodic else target
+        )
         new = {"target": target, "floor": floor}
     # The countdown falls to zero, and from there goes round the period.
     new |= {"scale": proposed, "countdown": torch.where(countdown > 1 - _PERIOD, countdown - 1, 0)}
@@ -100,14 +102,14 @@ def measure(
     return terms
 
 
-def limited(weight: Tensor, moved: Tensor, change: Tensor, scale: Tensor, step_growth: Any) -> Tensor:
+def limited(weight: Tensor, moved: Tensor, move: Move, numbers: Mapping[str, Any]) -> Tensor:
     """Stop a weight that a sudden gradient would throw far out, before the scale has followed.
 
-    No step that the scale has allowed for comes near this limit.
+    A step that the scale has allowed for is left as it is.
     """
-    reach = 3 * _HEADROOM * scale / step_growth
-    bound = weight.abs() + change.abs() + reach
-    return where_likely(moved.abs() <= reach, moved, moved.clamp(-bound, bound))
+    allowed, size = numbers["now"] / numbers["step_growth"], move.direction.abs()
+    bound = weight.abs() + numbers["lr"] * size + 3 * _HEADROOM * allowed
+    return where_likely(size <= 1.5 * allowed / numbers["lr"], moved, moved.clamp(-bound, bound))
 
 
 def _finite(number: Tensor) -> Tensor:

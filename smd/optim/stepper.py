@@ -61,7 +61,11 @@ class Stepper:
         """Return for how many steps, the next included, one kernel is to serve all hyperparameters."""
         now, last = Snapshot(group["potential"]), self._last
         changed = last is not None and now.values != last.values and now.classes == last.classes
-        return _GENERAL_STEPS if changed and group["potential"].has_quick_forms() else group.get(GENERAL_STEPS_KEY, 0)
+        return (
+            _GENERAL_STEPS
+            if changed and group["potential"].has_quick_forms()
+            else group.get(GENERAL_STEPS_KEY, 0)
+        )
 
     def refresh(self, group: Group, state: State, state_is_valid: bool) -> Operands:
         """Get ready for a step. Whatever can fail does so here, before a weight changes."""

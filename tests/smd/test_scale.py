@@ -71,7 +71,10 @@ def by_the_manual(potential, growth, w, grads, lr, momentum):
         fall = lr * persistence * seen[1] / rms / 2 if number and rms else 0
         target = max(floor, min(target - fall, max(target, rms)))
         periods = number - (16 if growth else 1)
-        old, s = s, target if type(potential) is Lp or periods <= 0 or periods % 32 == 0 or s < 0.8 * floor else s
+        old, s = (
+            s,
+            target if type(potential) is Lp or periods <= 0 or periods % 32 == 0 or s < 0.8 * floor else s,
+        )
         unit = s / potential.unit_curvature()
         z = torch.where(w == 0, z * s / (old or 1), unit * potential.mirror(w / s)) - lr * buffer
         w, seen = s * potential.inverse(z / unit), (step, slope)
