@@ -50,7 +50,14 @@ def _backend(name, monkeypatch):
     if name == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     if name == "interpreter":
-        pytest.importorskip("triton")
+        language = pytest.importorskip("triton.language")
+        from triton.runtime.interpreter import InterpretedFunction
+
+        # Triton's own functions, such as `sum`, were made for the compiler when it was imported.
+        for key, function in list(vars(language.standard).items()):
+            if type(function).__name__ == "JITFunction":
+                for module in (language.standard, language):
+                    monkeypatch.setattr(module, key, InterpretedFunction(function.fn), raising=False)
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         monkeypatch.setitem(program.BACKENDS, "cpu", "triton")
         # Triton chooses the interpreter as a kernel's module is imported, so these must not be shared.

@@ -217,7 +217,7 @@ def store(_: Any, address: Any, x: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def padded(_: Any, address: Any, length: Any, kind: Any) -> Any:
-    """Return the address of a copy of so many bytes, on the stack, with zeros after them to fill the lanes."""
+    """Return the address of a copy of so many bytes on the stack, with zeros after them to fill a vector."""
 
     def emit(builder: Any, at: Any, count: Any, _: Any) -> Any:
         buffer = cgutils.alloca_once(builder, _vector(kind.literal_value))

@@ -125,7 +125,7 @@ def _module(trace: Trace) -> str:
     if program.gate:
         left_out += f" or read(scalars, {program.scalars.index(program.gate)}, {kind}) <= 0"
 
-    per_tensor = per_tensor_lines(trace, expression, "broadcast({})")
+    per_tensor = per_tensor_lines(trace, expression, lambda value: f"broadcast({value.name})")
     for column, name in enumerate(trace.dtypes, start=ADDRESSES - 1):
         place = "grads, owner" if column < ADDRESSES else f"spans, owner * span_width + {column}"
         per_tensor += [f'{name}_at = read({place}, "int64")'] * (name in used)

@@ -38,7 +38,7 @@ def tensors_used(trace: Trace) -> dict[str, torch.dtype]:
     return {name: dtype for name, dtype in trace.dtypes.items() if name in used}
 
 
-def per_tensor_lines(trace: Trace, expression: Expression, broadcast: str) -> list[str]:
+def per_tensor_lines(trace: Trace, expression: Expression, broadcast: Callable[[Value], str]) -> list[str]:
     """Return the lines that compute what is the same for all of a tensor's elements, and broadcast it."""
     needed = _needed_for([*trace.results, *trace.scalars.values()])
     wanted = {*trace.results, *(arg for value in needed if not value.uniform for arg in value.args)}
@@ -46,7 +46,7 @@ def per_tensor_lines(trace: Trace, expression: Expression, broadcast: str) -> li
     for value in (value for value in needed if value.uniform):
         lines.append(f"{value.name} = {expression(value, [arg.name for arg in value.args])}")
         if value in wanted:
-            lines.append(f"{vector_name(value)} = {broadcast.format(value.name)}")
+            lines.append(f"{vector_name(value)} = {broadcast(value)}")
     return lines
 
 

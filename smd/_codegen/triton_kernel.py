@@ -155,7 +155,7 @@ def _locate(program: Program) -> list[str]:
 def _on_blocks(trace: Trace) -> list[str]:
     program, used = trace.program, tensors_used(trace)
     lines = [f"i = tl.arange(0, {_BLOCK})"]
-    lines += per_tensor_lines(trace, partial(_expression, trace, ""), f"tl.broadcast_to({{}}, [{_BLOCK}])")
+    lines += per_tensor_lines(trace, partial(_expression, trace, ""), _broadcast)
     for name, value in trace.scalars.items():
         place = f"pending + owner * {len(program.scalars)} + {program.scalars.index(name)}"
         lines.append(f"tl.store({place}, {value.name}, mask=block == first_block)")
@@ -249,6 +249,12 @@ def _expression(trace: Trace, mask: str, value: Value, args: Sequence[str]) -> s
         case "where" | "likely":
             return f"tl.where({', '.join(args)})"
     return f" {INFIX[value.op]} ".join(args)
+
+
+def _broadcast(value: Value) -> str:
+    if value.dtype == torch.bool:  # the interpreter would give it the type of what was compared
+        return f"tl.broadcast_to(tl.where({value.name}, 1, 0), [{_BLOCK}]) != 0"
+    return f"tl.broadcast_to({value.name}, [{_BLOCK}])"
 
 
 def _column(value: Value, width: int) -> str:

@@ -1,5 +1,6 @@
 """How one parameter group is split into batches, and when that has to be worked out again."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -57,10 +58,14 @@ class Plan:
         fusable = set() if fused is False else flat.keys() - overlapping(flat)  # threads would race on those
 
         batches: dict[tuple[Any, ...], Batch] = {}
+        repeats = Counter[int]()
         for member, (update, first) in jobs.items():
             device = operands.weights[member].device
             kernels = update.kernels(device, required=bool(fused)) if member in fusable else ()
-            key = (update, device, first, bool(kernels), sharding(operands.params[member]))
+            repeats[id(param := operands.params[member])] += (
+                1  # one that is listed twice steps twice, in turn
+            )
+            key = (update, device, first, bool(kernels), sharding(param), repeats[id(param)])
             if key not in batches:
                 batches[key] = (
                     FusedBatch(update, device, first, kernels) if kernels else Batch(update, device, first)

@@ -40,6 +40,8 @@ class SMD(MirrorOptimizer):
             None gives the textbook rule, z = ψ′(w).
 
     Examples:
+        >>> import torch
+        >>> from smd.potentials import Lp
         >>> weight = torch.tensor([1.0, 2.0], requires_grad=True)
         >>> optimizer = SMD([weight], lr=0.75, potential=Lp(3), scale=None)
         >>> weight.sum().backward()

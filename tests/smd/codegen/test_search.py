@@ -32,8 +32,8 @@ def plain(params, **options):
 @pytest.mark.parametrize("known", [Lp(3.3), ElasticNet(0.5), Entropy(), Exponential()], ids=name_of)
 def test_it_steps_as_the_closed_forms_do(kernel, known):
     start = inside(known, torch.randn(300)).to(kernel.device)
-    found = trained(kernel.optimizer, start, Derived(known.value, known.domain), 5, momentum=0.9)
-    expected = trained(plain, start.double(), known, 5, momentum=0.9)
+    found = trained(kernel.optimizer, start, Derived(known.value, known.domain), 5, momentum=0.9, scale=0.8)
+    expected = trained(plain, start.double(), known, 5, momentum=0.9, scale=0.8)
     assert distance(found, expected) < 1e-5
     assert (found == 0).equal(expected == 0)
 
