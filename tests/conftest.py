@@ -16,7 +16,10 @@ def pytest_configure():
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_caches(tmp_path_factory):
-    os.environ["SMD_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
+    own = tmp_path_factory.getbasetemp()
+    os.environ["SMD_CACHE_DIR"] = str(
+        (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "kernels"
+    )
     os.environ["TRITON_CACHE_DIR"] = str(tmp_path_factory.mktemp("triton"))
 
 
@@ -68,6 +71,12 @@ def _backend(name, monkeypatch):
 @pytest.fixture(params=["reference", "numba", "interpreter", "cuda"])
 def backend(request, monkeypatch):
     """Every way to take a step."""
+    return _backend(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["reference", "numba", pytest.param("interpreter", marks=pytest.mark.slow), "cuda"])
+def enduring(request, monkeypatch):
+    """Every way to take a step, for tests of many steps, which are slow in the interpreter."""
     return _backend(request.param, monkeypatch)
 
 

@@ -29,8 +29,8 @@ class Program:
     """One pass over some tensors, written in elementwise torch operations.
 
     Attributes:
-        per_tensor: Maps the coefficients and scalars, by name, to more numbers. One that is named like a
-            scalar is its new value.
+        per_tensor: Maps the coefficients and scalars, by name, to more numbers for that tensor. One that
+            is named like a scalar is its new value.
         per_element: Maps all those and the tensors to new values of tensors, and to terms of reductions.
         tensors: The dtype of each array that has one element for each weight.
         dtype: That of the scalars and the coefficients.

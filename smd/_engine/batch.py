@@ -73,29 +73,24 @@ class Batch:
         """Run one pass."""
         program = self.update.passes[number]
         members = [member for member in self._with_gradients(operands) if operands.weights[member].numel()]
-        given: dict[str, Any] = dict(zip(program.coefficients, coefficients, strict=True))
-        before: dict[str, Tensor] = {}
-        if rows := self._scalars(operands, members):
-            before = dict(zip(program.scalars, torch.stack(rows).unbind(1), strict=True))
         if not members:
             return
-        derived, totals = program.per_tensor(given | before), []
-        columns = {
-            name: x.unbind() for name, x in (before | derived).items() if torch.is_tensor(x) and x.ndim
-        }
-        for place, member in enumerate(members):
-            numbers = given | derived | {name: column[place] for name, column in columns.items()}
-            totals.append(self._run_on(program, operands, member, numbers))
+        given: dict[str, Any] = dict(zip(program.coefficients, coefficients, strict=True))
+        # The scalars of all members are taken together, as a table with a row for each.
+        rows = self._scalars(operands, members)
+        columns = dict(zip(program.scalars, torch.stack(rows).unbind(1), strict=True)) if rows else {}
+        derived = program.per_tensor(given | columns)
+        entries = {name: column.unbind() for name, column in (columns | derived).items()}
+        totals = [
+            self._run_on(program, operands, member, given | {name: x[row] for name, x in entries.items()})
+            for row, member in enumerate(members)
+        ]
         if rows:
-            after = (
-                before
-                | derived
-                | {x: torch.stack([total[x] for total in totals]) for x in program.reductions}
-            )
-            old, new = (torch.stack([table[x] for x in program.scalars], dim=1) for table in (before, after))
-            scatter_rows(
-                torch.where(before[program.gate][:, None] > 0, new, old) if program.gate else new, rows
-            )
+            derived |= {name: torch.stack([total[name] for total in totals]) for name in program.reductions}
+            table = torch.stack([derived.get(name, column) for name, column in columns.items()], dim=1)
+            if program.gate:
+                table = torch.where(columns[program.gate][:, None] > 0, table, torch.stack(rows))
+            scatter_rows(table, rows)
 
     def _run_on(
         self, program: Program, operands: Operands, member: int, numbers: dict[str, Any]

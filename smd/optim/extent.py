@@ -1,7 +1,7 @@
 """Reading a whole tensor's range and size on the host, for checks and for logging."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -29,10 +29,10 @@ class Extent(NamedTuple):
         return Extent(tensor.amin().item(), tensor.amax().item(), _norm(tensor) / math.sqrt(tensor.numel()))
 
 
-def scale_of(group: Mapping[str, Any], state: dict[str, Any], extent: Extent) -> float:
+def scale_of(group: Mapping[str, Any], state: dict[str, Any], extent: Callable[[], Extent]) -> float:
     """Return a tensor's scale. Before its first step, an automatic one is its root mean square, or 1."""
     if group["scale"] == "auto":
-        return present_scale(state) or extent.rms or 1.0
+        return present_scale(state) or extent().rms or 1.0
     return float(group["scale"] or 1)
 
 

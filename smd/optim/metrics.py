@@ -1,6 +1,7 @@
 """The total potential and the Bregman divergence of a model's weights, for logging."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -105,5 +106,5 @@ def _in_units(
     for group in source.param_groups:
         potential, curvature = group["potential"], curvature_of(group["potential"], group["scale"])
         for param in (param for param in group["params"] if param in by_weight):
-            scale = scale_of(group, source.state.get(param, {}), Extent.of(param))
+            scale = scale_of(group, source.state.get(param, {}), partial(Extent.of, param))
             yield by_weight[param], potential, Units(scale, scale / curvature)

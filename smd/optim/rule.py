@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from smd._codegen.program import Program, Reduction
+from smd._codegen.program import Program, Reduction, where_likely
 from smd._engine.update import Update
 from smd.optim import scale
 from smd.optim.direction import Direction
@@ -105,6 +105,8 @@ class Rule:
         move = self.direction.move(grad, geometry.pull(dual), inputs)
         change = -inputs["lr"] * move.direction
         moved = geometry.moved(weight, dual, change, self.stored)
+        if self.scaling != "euclidean":  # at rate 0 the weights are not checked, and may have no dual
+            moved = where_likely(inputs["lr"] * torch.ones_like(weight) != 0, moved, weight)
 
         results = move.state | ({"dual": dual + change} if self.stored else {})
         if self.scaling == "following":

@@ -4,11 +4,12 @@ Each step measures the tensor as it passes, and the next step sets s from those 
 
     s = s − (SGD's step on the tensor's root mean square) / 2,  rising no further than that root mean square
     s ≥ half the greatest root mean square so far
-    s ≥ g · the greatest weight so far / 16,  and  s ≥ g · the greatest step so far
+    s ≥ g · the greatest weight / 24,  s ≥ g · the greatest step,  s ≥ g · min(that weight, 3 times that step)
 
 Here g is `Potential.step_growth`. The first line matters at large p, where small weights jitter: a scale that
 followed the size alone would take the jitter for growth, and raise it further. The last line matters near
-p = 1, where a step multiplies a weight by about exp(step / s).
+p = 1, where a step multiplies a weight by about exp(step / s). Its last bound brings the large weights' steps
+down towards SGD's when training turns unstable, and does not hold back a tensor that is leaving zero.
 """
 
 import math
@@ -38,7 +39,7 @@ EXTREMES: dict[str, Reduction] = {"largest_weight": "max", "largest_step": "max"
 
 # A tensor's first steps can differ by any factor, so each of them is measured before it is taken.
 STEPS_MEASURED_AHEAD = 16
-_HEADROOM = 16
+_HEADROOM, _STEPS_PER_SCALE = 24, 3
 _PERIOD = 32  # steps between changes of the scale, where each change means computing the duals anew
 _SLACK = 0.8  # the share of its floor to which the scale may fall behind in between
 
@@ -64,7 +65,8 @@ def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic:
         start = torch.where(started, numbers["target"], first)
         floor = torch.maximum(numbers["floor"], torch.where(started, rms, first) / 2)
         if steep:
-            extreme = torch.maximum(_finite(numbers["largest_weight"]) / _HEADROOM, step)
+            largest = _finite(numbers["largest_weight"])
+            extreme = largest.clamp(step, _STEPS_PER_SCALE * step).maximum(largest / _HEADROOM)
             floor = torch.maximum(floor, numbers["step_growth"] * extreme)
         fall = _finite(lr * numbers["persistence"] * numbers["slope"] / (2 * numbers["size"] * rms))
         target = torch.maximum(

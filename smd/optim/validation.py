@@ -101,7 +101,7 @@ def check_range(
     least, most, _ = extent = Extent.of(param)
     if not (math.isfinite(least) and math.isfinite(most)):
         raise ValueError(f"Training cannot start from {name_of(group, position)}: it holds NaN or infinity.")
-    scale = scale_of(group, state, extent)
+    scale = scale_of(group, state, lambda: extent)
     low, high = (end * scale for end in potential.domain)
     if not (low < least <= most < high or (trained and low <= least <= most <= high)):
         raise ValueError(

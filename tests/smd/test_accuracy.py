@@ -7,7 +7,7 @@ import torch
 
 from smd import SMD
 from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
-from tests.cases import EVERY_KIND, OPTIMAL, descend, distance, inside, name_of
+from tests.cases import EVERY_KIND, OPTIMAL, descend, distance, inside, name_of, slow
 
 STEPS = 200
 
@@ -22,7 +22,7 @@ def signed_power(x, exponent):
     [(0.05, 0.05, 0.05, 0.9, 5e-4), (0.013, 0.013, 1e-3, 0, 0), (None, 0.7, 0.02, 0, 0)],
     ids=["recipe", "small steps", "textbook"],
 )
-def test_float32_follows_float64(backend, p, scale, size, lr, momentum, decay):
+def test_float32_follows_float64(enduring, p, scale, size, lr, momentum, decay):
     start, grads = size * torch.randn(2000), 0.02 * size * torch.randn(STEPS, 2000)
     rms = start.double().square().mean().sqrt()
     s, unit = (scale, scale / (p - 1)) if scale else (1, 1)
@@ -30,12 +30,12 @@ def test_float32_follows_float64(backend, p, scale, size, lr, momentum, decay):
     def dual(w):
         return unit * signed_power(w.detach().cpu().double() / s, p - 1)
 
-    param, z, buffer = backend.param(start), dual(start), 0
-    optimizer = backend.optimizer(
+    param, z, buffer = enduring.param(start), dual(start), 0
+    optimizer = enduring.optimizer(
         [param], lr=lr, momentum=momentum, weight_decay=decay, potential=Lp(p), scale=scale
     )
     for grad in grads:
-        param.grad = grad.to(backend.device)
+        param.grad = grad.to(enduring.device)
         optimizer.step()
         buffer = momentum * buffer + grad.double() + decay * z
         z = z - lr * buffer
@@ -83,15 +83,15 @@ CLOSED_FORMS = {  # the mirror map, its inverse, and its slope at 1
 @pytest.mark.parametrize(
     ("lr", "momentum", "decay"), [(0.05, 0.9, 0.01), (1e-3, 0, 0)], ids=["recipe", "small"]
 )
-def test_the_other_potentials_follow_float64(backend, potential, lr, momentum, decay):
+def test_the_other_potentials_follow_float64(enduring, potential, lr, momentum, decay):
     mirror, inverse, slope = CLOSED_FORMS[potential]
     start, s = inside(potential, 0.05 * torch.randn(1000)), 0.05
-    param, z, buffer = backend.param(start), s / slope * mirror(start.double() / s), 0
-    optimizer = backend.optimizer(
+    param, z, buffer = enduring.param(start), s / slope * mirror(start.double() / s), 0
+    optimizer = enduring.optimizer(
         [param], lr=lr, momentum=momentum, weight_decay=decay, potential=potential, scale=s
     )
     for grad in 0.003 * torch.randn(STEPS, 1000):
-        param.grad = grad.to(backend.device)
+        param.grad = grad.to(enduring.device)
         optimizer.step()
         buffer = momentum * buffer + grad.double() + decay * z
         z = z - lr * buffer
@@ -100,7 +100,9 @@ def test_the_other_potentials_follow_float64(backend, potential, lr, momentum, d
     assert distance(param.cpu() - start, expected - start) < 1e-3
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, *slow(torch.float16, torch.bfloat16, torch.float64)], ids=str
+)
 @pytest.mark.parametrize("potential", EVERY_KIND, ids=name_of)
 def test_a_zero_update_keeps_every_bit(backend, potential, dtype):
     start = inside(potential, (torch.randn(300).sign() * torch.logspace(-6, 0, 300)).to(dtype))
@@ -122,7 +124,7 @@ def test_updates_too_small_for_a_16_bit_weight_add_up(backend, dtype):
     assert param.tolist() == pytest.approx([math.sqrt(1 - STEPS / 2**12)] * 3, abs=torch.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, *slow(torch.float16)], ids=str)
 @pytest.mark.parametrize("potential", EVERY_KIND, ids=name_of)
 def test_16_bit_weights_follow_float64_through_tiny_updates_and_a_resume(native, potential, dtype):
     start = (1 + 0.1 * torch.rand(50)).to(dtype)

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from smd import SMD
 from smd.potentials import ElasticNet, Hypentropy, Lp, Weighted
-from tests.cases import EVERY_KIND, SKEWED, Exponential, Powers, descend, inside, name_of
+from tests.cases import EVERY_KIND, SKEWED, Exponential, Powers, descend, inside, name_of, slow
 from tests.smd import ranks
 
 RECIPE = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
@@ -30,7 +30,7 @@ VARYING = [Weighted(Lp(3), torch.linspace(1, 2, 100)), ElasticNet(torch.linspace
 
 
 @pytest.mark.parametrize("model_first", [True, False])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, *slow(torch.bfloat16)], ids=str)
 @pytest.mark.parametrize("potential", EVERY_KIND + VARYING, ids=name_of)
 def test_resuming_is_bitwise_equal_to_never_stopping(backend, potential, dtype, model_first):
     params = [backend.param(inside(potential, torch.randn(100)).to(dtype)) for _ in range(2)]

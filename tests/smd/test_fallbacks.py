@@ -178,6 +178,7 @@ def test_momentum_that_does_not_fit_a_shrunk_tensor_is_refused():
         descend(optimizer, [param], 1)
 
 
+@pytest.mark.slow
 def test_a_device_without_float64():
     done = subprocess.run(
         [sys.executable, "-m", "tests.smd.float32_device"],

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
 from tests.cases import OPTIMAL, SKEWED, Exponential, descend, inside
 
+pytestmark = pytest.mark.slow
 POTENTIALS = [*map(Lp, (1.1, 1.5, 2, 2.7, 10)), SKEWED, OPTIMAL, ElasticNet(0.2), Hypentropy(0.3), Entropy()]
 
 

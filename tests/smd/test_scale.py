@@ -67,7 +67,8 @@ def by_the_manual(potential, growth, w, grads, lr, momentum):
             seen = step, slope  # later steps go by the one before
         if not number:
             target = rms or step
-        floor = max(floor, (rms if number else target) / 2, growth * max(w.abs().max() / 16, seen[0]))
+        extremes = w.abs().max() / 24, seen[0], min(w.abs().max(), 3 * seen[0])
+        floor = max(floor, (rms if number else target) / 2, growth * max(extremes))
         fall = lr * persistence * seen[1] / rms / 2 if number and rms else 0
         target = max(floor, min(target - fall, max(target, rms)))
         periods = number - (16 if growth else 1)
@@ -88,14 +89,14 @@ GROWTHS[Hypentropy(1e-6)] = 1
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-10)], ids=str)
 @pytest.mark.parametrize("size", [0.01, 0], ids=["small", "zero"])
 @pytest.mark.parametrize("potential", GROWTHS, ids=repr)
-def test_the_scale_and_the_weights_follow_the_rule(backend, potential, size, dtype, tolerance):
+def test_the_scale_and_the_weights_follow_the_rule(enduring, potential, size, dtype, tolerance):
     size = size or 1e-3 * (potential == Entropy())
     start = inside(potential, size * torch.randn(1100, dtype=torch.float64))
     # The gradients agree at first, so that the tensor grows, and then turn round, so that the scale falls.
     drift = torch.tensor([1.0] * 30 + [-1.0] * 22)[:, None] * torch.randn(1100)
     grads = (0.02 * (drift + torch.randn(52, 1100))).double()
-    param = backend.param(start.to(dtype))
-    optimizer = backend.optimizer([param], potential=potential, **RECIPE)
+    param = enduring.param(start.to(dtype))
+    optimizer = enduring.optimizer([param], potential=potential, **RECIPE)
     expected = by_the_manual(potential, GROWTHS[potential], start, grads, **RECIPE)
     for grad, (s, weights) in zip(grads, expected, strict=True):
         param.grad = grad.to(param)
@@ -217,8 +218,9 @@ def test_a_sudden_huge_gradient_throws_a_weight_little_further_than_under_sgd(ba
     descend(optimizer, [param], 20, size=1e-3)
     param.grad[0] = -1000
     optimizer.step()
+    furthest = 100.2 + 72 * scale(optimizer, param) / potential.step_growth()
     descend(optimizer, [param], 3, size=1e-3)
-    assert 100 <= param[0] == param.abs().max() < 103
+    assert 100 <= param[0] == param.abs().max() < furthest < 104
 
 
 def test_decay_on_the_huge_dual_of_an_outlier_does_not_raise_the_scale():
@@ -247,6 +249,13 @@ def test_a_step_at_rate_0_makes_the_state_but_fixes_no_scale_and_checks_no_weigh
         return param
 
     assert torch.equal(run(True), run(False))
+
+
+@pytest.mark.parametrize("potential", [Entropy(), Lp(20)], ids=repr)
+def test_a_step_at_rate_0_keeps_weights_that_have_no_dual(backend, potential):
+    param = backend.param(torch.tensor([-1e3, 1.0]))
+    descend(backend.optimizer([param], lr=0, weight_decay=0.1, potential=potential, scale=1.0), [param], 2)
+    assert param.tolist() == [-1e3, 1]
 
 
 def test_a_step_at_rate_0_updates_the_momentum_and_the_next_checks_the_weights(backend):

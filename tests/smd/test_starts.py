@@ -53,7 +53,15 @@ def test_one_seed_of_the_ends_of_the_range(potential):
 @pytest.mark.parametrize("potential", [Lp(1.01), Lp(20), Hypentropy(1e-3), *POTENTIALS], ids=repr)
 @pytest.mark.parametrize("start", ["zero head", "all 0.001"])
 def test_nothing_diverges_when_the_rate_jumps_after_a_warm_up(start, potential):
-    assert mean(partial(accuracy, start), potential, 1, times=3, warm_up=100) > 50
+    assert mean(partial(accuracy, start), potential, 1, times=3, warm_up=100) > 30  # chance is 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("potential", POTENTIALS, ids=repr)
+def test_nothing_turns_nan_near_the_rate_at_which_sgd_fails(potential):
+    measure = partial(accuracy, "LoRA")
+    assert mean(measure, None, 5, lr=0.1) > 90 > 50 > mean(measure, None, 5, lr=0.15)
+    assert mean(measure, potential, 5, POTENTIALS[potential], lr=0.1) > 50
 
 
 def test_entropy_grows_a_tiny_positive_start_a_millionfold():

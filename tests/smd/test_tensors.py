@@ -166,6 +166,7 @@ def test_lazy_modules_train_once_they_have_their_shapes():
     assert_close(model.weight, expected.float())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 15e9, reason="needs 9 GB")
 def test_a_tensor_past_2_to_the_31_elements(native):
     param = torch.ones(2**31 + 5001, device=native.device)

@@ -35,7 +35,11 @@ def awkward_tensors(dtype, device):
     return tensors
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float64, 1e-12)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(torch.float32, 1e-5), pytest.param(torch.float64, 1e-12, marks=pytest.mark.slow)],
+    ids=str,
+)
 @pytest.mark.parametrize("potential", POTENTIALS, ids=name_of)
 def test_a_kernel_matches_the_reference(kernel, launches, potential, dtype, tolerance):
     actual, expected = awkward_tensors(dtype, kernel.device), awkward_tensors(dtype, "cpu")
