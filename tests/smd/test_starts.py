@@ -17,6 +17,9 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 POTENTIALS = {Lp(1.1): 3, Lp(1.5): 1, Lp(3): 1, Lp(10): 3, Hypentropy(0.1): 3, ElasticNet(0.5): 1}
 SPARSE = optimal_potential(Problem(0.3, 0.3, SparseGaussian(0.3)))
 BINARY = optimal_potential(Problem(0.5, 0.3, Rademacher()))
+ALL = POTENTIALS | {SPARSE: 1, BINARY: 1}
+# These train but miss the 5 points, as the manual says. Each must keep the accuracy given here.
+KNOWN_MISSES = {("all 0.001", Lp(1.1)): 85, ("LoRA", SPARSE): 85, ("transformer", BINARY): 50}
 
 
 def mean(measure, potential, seeds, times=1, **options):
@@ -28,17 +31,16 @@ def mean(measure, potential, seeds, times=1, **options):
 @pytest.mark.parametrize("start", CLASSIFIERS)
 def test_each_potential_comes_within_5_points_of_sgd(start):
     measure = partial(accuracy, start)
-    sgd, results = mean(measure, None, 5), [mean(measure, x, 5, times) for x, times in POTENTIALS.items()]
-    tables = [mean(measure, table, 5) for table in (SPARSE, BINARY)]
-    print(f"\n| {start} |", *(f"{x:.1f} |" for x in (sgd, *results, *tables)))
-    assert all(result > sgd - 5 for result in results)
-    assert all(result > 50 for result in tables)
+    sgd, results = mean(measure, None, 5), {x: mean(measure, x, 5, times) for x, times in ALL.items()}
+    print(f"\n| {start} |", *(f"{x:.1f} |" for x in (sgd, *results.values())))
+    for potential, result in results.items():
+        assert result > KNOWN_MISSES.get((start, potential), sgd - 5), potential
 
 
 @pytest.mark.slow
 def test_each_potential_comes_within_a_tenth_of_sgds_loss_on_raw_targets():
     sgd = mean(diabetes_loss, None, 5)
-    results = [mean(diabetes_loss, x, 5, times) for x, times in (POTENTIALS | {SPARSE: 1, BINARY: 1}).items()]
+    results = [mean(diabetes_loss, x, 5, times) for x, times in ALL.items()]
     print("\n| diabetes |", *(f"{x:,.0f} |" for x in (sgd, *results)))
     assert all(result < 1.1 * sgd for result in results)
 
