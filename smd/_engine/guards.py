@@ -42,7 +42,7 @@ def picker(positions: Sequence[int]) -> Callable[[list[_Item]], list[_Item]]:
     if not positions or positions[-1] - positions[0] == len(positions) - 1:
         return itemgetter(slice(positions[0], positions[-1] + 1) if positions else slice(0))
     pick = itemgetter(*positions)
-    return lambda items: list(pick(items))
+    return lambda items: [*pick(items)]
 
 
 class GroupGuard:

@@ -16,7 +16,7 @@ from smd._engine.guards import Operands, picker
 from smd._engine.layout import laid_out_as
 from smd._engine.shards import local
 from smd._engine.update import Update
-from smd._torch import layout_guard
+from smd._torch import address_guard, layout_guard
 
 _INLINE_BYTES = 2**15  # CUDA puts a copy this small into its queue of commands, which is faster than pinning
 
@@ -58,30 +58,37 @@ class FusedBatch(Batch):
         for host, table in zip(hosts, self._tables, strict=False):
             self._send(host, table)
         self._launches = [each.bind(self._tables) for each in self._kernels]
-        self._pick: Callable[[list[Any]], Sequence[Any]] = picker(self.members)
+        self._pick: Callable[[list[Any]], list[Any]] = picker(self.members)
         self._host_grads = hosts[-1]
         self._write_grads = partial(struct.Struct(f"{len(spans)}q").pack_into, arrays[-1].data, 0)
         self._grad_addresses: list[int] = []
+        self._unmoved: Callable[[list[Any]], bool] | None = None
         self._all_fit: Callable[..., bool] = lambda *_: False
         self._each_fits = [self._all_fit] * len(spans)
 
     def step(self, operands: Operands, coefficients: Coefficients) -> None:
         grads = self._pick(operands.grads)
-        if self._all_fit(*grads):
-            addresses = list(map(Tensor.data_ptr, grads))
-        else:
+        if not self._all_fit(*grads):
             grads = self._conform(self._pick(operands.weights), grads)
-            addresses = [0 if grad is None else grad.data_ptr() for grad in grads]
-        if addresses != self._grad_addresses:
-            self._write_grads(*addresses)
-            self._send(self._host_grads, self._tables.grads)
-            self._grad_addresses = addresses
+            self._point_to([0 if grad is None else grad.data_ptr() for grad in grads])
+        elif not (self._unmoved and self._unmoved(grads)):
+            if not self._point_to(list(map(Tensor.data_ptr, grads))):
+                self._unmoved = address_guard(grads)  # the quicker check, for gradients that stay in place
         super().step(operands, coefficients)
+
+    def _point_to(self, addresses: list[int]) -> bool:
+        """Put the gradients' addresses into their table, and return whether they are new."""
+        if addresses == self._grad_addresses:
+            return False
+        self._write_grads(*addresses)
+        self._send(self._host_grads, self._tables.grads)
+        self._grad_addresses, self._unmoved = addresses, None
+        return True
 
     def _run(self, number: int, operands: Operands, coefficients: Sequence[float | Tensor]) -> None:
         self._launches[number](coefficients)
 
-    def _conform(self, weights: Sequence[Tensor], grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+    def _conform(self, weights: Sequence[Tensor], grads: Sequence[Tensor | None]) -> list[Tensor | None]:
         """Return the gradients, with copies in place of those that are not laid out as their weights are."""
         conformed, dtype = list(grads), self.update.passes[0].tensors["grad"]
         for place, (grad, fits_alone) in enumerate(zip(grads, self._each_fits, strict=True)):

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any, NamedTuple
 
 import torch
@@ -84,8 +86,8 @@ class Plan:
         for batch in self._batches:
             batch.step(operands, coefficients(batch.first))
 
-        pairs = zip(operands.params, operands.grads, strict=True)
-        torch.autograd.graph.increment_version([param for param, grad in pairs if grad is not None])
+        has_grad = map(is_not, operands.grads, repeat(None))
+        torch.autograd.graph.increment_version(list(compress(operands.params, has_grad)))
         for batch in self._batches:
             if batch.first and len(self._batches) > 1:
                 self._guard = None  # it may now merge with another

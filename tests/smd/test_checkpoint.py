@@ -79,9 +79,13 @@ def test_an_optimizer_goes_back_to_its_own_checkpoint(backend):
 
 @pytest.mark.parametrize(
     ("file", "own"),
-    [("checkpoint_v1.pt", Exponential()), ("checkpoint_v1_more_kinds.pt", Powers(torch.tensor([1.5, 2, 3])))],
+    [
+        ("checkpoint_v2.pt", Exponential()),
+        ("checkpoint_v1.pt", Exponential()),
+        ("checkpoint_v1_more_kinds.pt", Powers(torch.tensor([1.5, 2, 3]))),
+    ],
 )
-def test_a_version_1_checkpoint_loads(file, own):
+def test_a_checkpoint_of_each_version_loads(file, own):
     saved = torch.load(Path(__file__).with_name(file), weights_only=True)
     params = saved["weights"]
     optimizer = SMD([{"params": [param]} for param in params], potential=own)
