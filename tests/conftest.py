@@ -49,18 +49,28 @@ class Backend:
         return tensor.detach().to(self.device, copy=True).requires_grad_()
 
 
+def _interpret_tritons_own_functions(monkeypatch):
+    """Those, such as `sum`, were made for the compiler when Triton was imported."""
+    language = pytest.importorskip("triton.language")
+    from triton.runtime.interpreter import InterpretedFunction
+
+    for key, function in list(vars(language.standard).items()):
+        if type(function).__name__ == "JITFunction":
+            for module in (language.standard, language):
+                monkeypatch.setattr(module, key, InterpretedFunction(function.fn), raising=False)
+    # Calling one patches the language for good, so have that undone for the tests that compile.
+    core = language.core
+    for patched in (language, core, language.math, core.tensor, core.dtype, core.tensor_descriptor_base):
+        for key, member in list(vars(patched).items()):
+            if callable(member) or isinstance(member, property):
+                monkeypatch.setattr(patched, key, member)
+
+
 def _backend(name, monkeypatch):
     if name == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     if name == "interpreter":
-        language = pytest.importorskip("triton.language")
-        from triton.runtime.interpreter import InterpretedFunction
-
-        # Triton's own functions, such as `sum`, were made for the compiler when it was imported.
-        for key, function in list(vars(language.standard).items()):
-            if type(function).__name__ == "JITFunction":
-                for module in (language.standard, language):
-                    monkeypatch.setattr(module, key, InterpretedFunction(function.fn), raising=False)
+        _interpret_tritons_own_functions(monkeypatch)
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         monkeypatch.setitem(program.BACKENDS, "cpu", "triton")
         # Triton chooses the interpreter as a kernel's module is imported, so these must not be shared.
@@ -68,15 +78,9 @@ def _backend(name, monkeypatch):
     return Backend("cuda" if name == "cuda" else "cpu", fused=name != "reference")
 
 
-@pytest.fixture(params=["reference", "numba", "interpreter", "cuda"])
+@pytest.fixture(params=["reference", "numba", pytest.param("interpreter", marks=pytest.mark.slow), "cuda"])
 def backend(request, monkeypatch):
     """Every way to take a step."""
-    return _backend(request.param, monkeypatch)
-
-
-@pytest.fixture(params=["reference", "numba", pytest.param("interpreter", marks=pytest.mark.slow), "cuda"])
-def enduring(request, monkeypatch):
-    """Every way to take a step, for tests of many steps, which are slow in the interpreter."""
     return _backend(request.param, monkeypatch)
 
 

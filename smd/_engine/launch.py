@@ -72,8 +72,8 @@ class FusedBatch(Batch):
             grads = self._conform(self._pick(operands.weights), grads)
             self._point_to([0 if grad is None else grad.data_ptr() for grad in grads])
         elif not (self._unmoved and self._unmoved(grads)):
-            if not self._point_to(list(map(Tensor.data_ptr, grads))):
-                self._unmoved = address_guard(grads)  # the quicker check, for gradients that stay in place
+            moved = self._point_to(list(map(Tensor.data_ptr, grads)))
+            self._unmoved = None if moved else address_guard(grads)  # quicker, while they stay in place
         super().step(operands, coefficients)
 
     def _point_to(self, addresses: list[int]) -> bool:

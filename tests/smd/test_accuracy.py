@@ -22,7 +22,7 @@ def signed_power(x, exponent):
     [(0.05, 0.05, 0.05, 0.9, 5e-4), (0.013, 0.013, 1e-3, 0, 0), (None, 0.7, 0.02, 0, 0)],
     ids=["recipe", "small steps", "textbook"],
 )
-def test_float32_follows_float64(enduring, p, scale, size, lr, momentum, decay):
+def test_float32_follows_float64(backend, p, scale, size, lr, momentum, decay):
     start, grads = size * torch.randn(2000), 0.02 * size * torch.randn(STEPS, 2000)
     rms = start.double().square().mean().sqrt()
     s, unit = (scale, scale / (p - 1)) if scale else (1, 1)
@@ -30,12 +30,12 @@ def test_float32_follows_float64(enduring, p, scale, size, lr, momentum, decay):
     def dual(w):
         return unit * signed_power(w.detach().cpu().double() / s, p - 1)
 
-    param, z, buffer = enduring.param(start), dual(start), 0
-    optimizer = enduring.optimizer(
+    param, z, buffer = backend.param(start), dual(start), 0
+    optimizer = backend.optimizer(
         [param], lr=lr, momentum=momentum, weight_decay=decay, potential=Lp(p), scale=scale
     )
     for grad in grads:
-        param.grad = grad.to(enduring.device)
+        param.grad = grad.to(backend.device)
         optimizer.step()
         buffer = momentum * buffer + grad.double() + decay * z
         z = z - lr * buffer
@@ -83,15 +83,15 @@ CLOSED_FORMS = {  # the mirror map, its inverse, and its slope at 1
 @pytest.mark.parametrize(
     ("lr", "momentum", "decay"), [(0.05, 0.9, 0.01), (1e-3, 0, 0)], ids=["recipe", "small"]
 )
-def test_the_other_potentials_follow_float64(enduring, potential, lr, momentum, decay):
+def test_the_other_potentials_follow_float64(backend, potential, lr, momentum, decay):
     mirror, inverse, slope = CLOSED_FORMS[potential]
     start, s = inside(potential, 0.05 * torch.randn(1000)), 0.05
-    param, z, buffer = enduring.param(start), s / slope * mirror(start.double() / s), 0
-    optimizer = enduring.optimizer(
+    param, z, buffer = backend.param(start), s / slope * mirror(start.double() / s), 0
+    optimizer = backend.optimizer(
         [param], lr=lr, momentum=momentum, weight_decay=decay, potential=potential, scale=s
     )
     for grad in 0.003 * torch.randn(STEPS, 1000):
-        param.grad = grad.to(enduring.device)
+        param.grad = grad.to(backend.device)
         optimizer.step()
         buffer = momentum * buffer + grad.double() + decay * z
         z = z - lr * buffer

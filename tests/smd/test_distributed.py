@@ -13,6 +13,7 @@ from smd import SMD, total_potential
 from tests.smd import ranks
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.parametrize("fused", [True, False]),
     pytest.mark.parametrize("potential", ranks.POTENTIALS),
 ]

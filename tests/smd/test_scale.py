@@ -89,14 +89,14 @@ GROWTHS[Hypentropy(1e-6)] = 1
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-10)], ids=str)
 @pytest.mark.parametrize("size", [0.01, 0], ids=["small", "zero"])
 @pytest.mark.parametrize("potential", GROWTHS, ids=repr)
-def test_the_scale_and_the_weights_follow_the_rule(enduring, potential, size, dtype, tolerance):
+def test_the_scale_and_the_weights_follow_the_rule(backend, potential, size, dtype, tolerance):
     size = size or 1e-3 * (potential == Entropy())
     start = inside(potential, size * torch.randn(1100, dtype=torch.float64))
     # The gradients agree at first, so that the tensor grows, and then turn round, so that the scale falls.
     drift = torch.tensor([1.0] * 30 + [-1.0] * 22)[:, None] * torch.randn(1100)
     grads = (0.02 * (drift + torch.randn(52, 1100))).double()
-    param = enduring.param(start.to(dtype))
-    optimizer = enduring.optimizer([param], potential=potential, **RECIPE)
+    param = backend.param(start.to(dtype))
+    optimizer = backend.optimizer([param], potential=potential, **RECIPE)
     expected = by_the_manual(potential, GROWTHS[potential], start, grads, **RECIPE)
     for grad, (s, weights) in zip(grads, expected, strict=True):
         param.grad = grad.to(param)

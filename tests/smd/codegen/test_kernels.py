@@ -127,7 +127,8 @@ class Learning(Exponential):
 )
 def test_a_potential_that_cannot_be_traced_takes_the_reference_path(launches, potential):
     params = [torch.randn(5)]
-    descend(SMD(params, potential=potential), params, 1)
+    with pytest.warns(UserWarning, match="cannot be fused: it "):
+        descend(SMD(params, potential=potential), params, 1)
     assert launches == [Batch]
     with pytest.raises(RuntimeError, match="cannot be fused: it "):
         descend(SMD(params, potential=potential, fused=True), params, 1)
