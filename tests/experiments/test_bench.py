@@ -48,7 +48,9 @@ def test_the_command_reports_time_and_memory(run, capsys):
     output = run("bench", "models=mlp", "potentials=[3,entropy]", "rounds=1", "first_step=false")
     cases = output.results["cases"]
     assert output.results["status"] == "finished"
-    assert [case["state_bytes_per_weight"]["smd"] for case in cases] == [0, 4, 4, 8, 4, 4, 8, 8]
+    scales = 40 * len(MODELS["mlp"]())  # each tensor's nine float32 scalars, and a view of one
+    held = [round(case["state_bytes_per_weight"]["smd"] * case["weights"]) for case in cases]
+    assert held == [size * cases[0]["weights"] + scales for size in (0, 4, 4, 8, 4, 4, 8, 8)]
     assert [case["dtype"] for case in cases] == 4 * ["float32"] + 4 * ["bfloat16"]
     for case in cases:
         assert case["temporary_bytes_per_weight"]["smd"] < 0.01 < case["temporary_bytes_per_weight"]["loop"]
