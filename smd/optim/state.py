@@ -12,7 +12,7 @@ from smd._engine.update import Update
 from smd.optim.precision import protected, state_dtype
 from smd.optim.rule import SCALARS_KEY
 from smd.optim.scale import SCALARS, STEPS_MEASURED_AHEAD
-from smd.potentials import Potential
+from smd.potentials import Lp, Potential
 
 _SIZE = SCALARS.index("size")  # the last, and the only one that is not saved
 
@@ -96,10 +96,10 @@ def present_scale(state: dict[str, Any]) -> float:
 def migrate(param: Tensor, state: dict[str, Any], potential: Potential) -> None:
     """Bring an entry of format version 1 up to date.
 
-    There a tensor that started at zero "borrowed" its "scale", and under ℓp trained at a multiple of that.
+    There a tensor of zeros "borrowed" its "scale", and under a plain `Lp` took a multiple of that.
     Near p = 1 its weights could go far beyond the scale, so it is measured before it steps again.
     """
-    if state.pop("borrowed", False) and (p := potential.homogeneous_degree()):
+    if state.pop("borrowed", False) and (p := potential.homogeneous_degree()) and potential == Lp(p):
         median = state["scale"]
         if p <= 1.3:
             state["scale"] = _starting_from(median * (p - 1), STEPS_MEASURED_AHEAD)

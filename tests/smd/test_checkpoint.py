@@ -128,6 +128,17 @@ def test_a_distributed_checkpoint_loads_into_a_model_that_was_left_empty(tmp_pat
     assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    ("potential", "expected"),
+    [(Lp(1.25), 0.03125), (Lp(10), 0.375), (Weighted(Lp(1.25), 2), 0.125), (Weighted(Lp(10), 2), 0.125)],
+    ids=repr,
+)
+def test_a_borrowed_scale_of_version_1_becomes_the_one_that_the_tensor_trained_at(potential, expected):
+    optimizer = SMD([param := torch.zeros(3)], potential=potential)
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": {0: {"scale": 0.125, "borrowed": True}}})
+    assert float(optimizer.state[param]["scale"]) == expected
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_a_version_1_distributed_checkpoint_loads(tmp_path):
     saved = torch.load(Path(__file__).with_name("checkpoint_v1_distributed.pt"), weights_only=True)
