@@ -15,15 +15,17 @@ from smd.potentials.roots import has_jump, invert, invert_expanding
 _MAPS = {"value", "mirror", "inverse"}
 # What a built-in potential answers from its formula, and so cannot answer for a subclass with other maps.
 _SHORTCUTS = (
-    *("maps_verified", "homogeneous_degree", "is_euclidean", "hyperparameter_names", "has_quick_forms"),
-    *(
-        "advance_weight",
-        "coordinate_shape",
-        "mirror_knots",
-        "needs_dual",
-        "require_invertible",
-        "unit_curvature",
-    ),
+    "advance_weight",
+    "coordinate_shape",
+    "has_quick_forms",
+    "homogeneous_degree",
+    "hyperparameter_names",
+    "is_euclidean",
+    "maps_verified",
+    "mirror_knots",
+    "needs_dual",
+    "require_invertible",
+    "unit_curvature",
 )
 
 

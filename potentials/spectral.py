@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from smd.potentials.base import Potential, require_potential, unbound_error
-from smd.potentials.coordinates import as_array, as_parameter
+from smd.potentials.coordinates import as_array, as_parameter, replaced
 from smd.potentials.devices import float64_device
 from smd.potentials.tabulated import Tables
 
@@ -116,9 +116,7 @@ class SpectralTables(Tables):
         return self.bind(variances).unbind(), self.borders  # `bind` raises if the tables are for another
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))  # it shares the tables, which pickling would build again
-        vars(twin).update(vars(self))
-        return twin
+        return replaced(self, {})  # it shares the tables, which pickling would build again
 
     def _choose(self, variances: ArrayLike | Tensor) -> None:
         given = _checked(variances)

@@ -15,7 +15,6 @@ from smd.optim.rule import SCALARS_KEY
 from smd.optim.stepper import GENERAL_STEPS_KEY, Stepper, on_the_host
 from smd.optim.validation import check_flag, check_geometry, check_number, check_parameter
 from smd.potentials import Lp
-from smd.potentials.coordinates import in_float64_reach
 
 _EUCLIDEAN = Lp(2)
 
@@ -64,7 +63,7 @@ class MirrorOptimizer(Optimizer):
         if group["potential"] is None:
             group["potential"] = _EUCLIDEAN
         self.check_options(group)
-        shape = in_float64_reach(group["potential"]).coordinate_shape()
+        shape = group["potential"].coordinate_shape()
         for position, param in enumerate(group["params"]):
             if param.requires_grad and not is_lazy(param):
                 check_parameter(group, position, shape)
