@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from smd.potentials.base import Potential, require_potential
-from smd.potentials.coordinates import at_one, in_float64_reach, probes
+from smd.potentials.coordinates import at_one, attributes, in_float64_reach, probes
 
 _ROUNDING = 64 * torch.finfo(torch.float64).eps
 _GAP = 1e-4  # between a weight and the neighbours that give its slopes, as a share of its size
@@ -67,6 +67,21 @@ def require_trainable(potential: Potential) -> None:
     _require_unbounded(potential)
     _require(potential, _FEW_SIZES, 1e-2, partial(_elementwise, maps=("inverse",)), share=True)
     _require(potential, _FEW_SIZES, 1e-2, _inverse, share=True)
+
+
+def holds_its_centre(potential: Potential) -> bool:
+    """Return whether a user's potential has its minimum at weights that it holds, as ψ(w − w₀) does."""
+    if potential.maps_verified:
+        return False
+    potential = in_float64_reach(potential)
+    if not (potential.coordinate_shape() or any(isinstance(x, Tensor) for x in attributes(potential))):
+        return False
+    (zero,) = probes(potential, [0.0])
+    with torch.no_grad():
+        if potential.domain[0] < 0 < potential.domain[1]:
+            return bool((potential.mirror(zero).abs() > _ROUNDING).any())
+        minimum = potential.inverse(zero)  # an entropy's is never at zero
+        return not torch.allclose(minimum.amin(), minimum.amax())
 
 
 def require_convex(potential: Potential) -> None:

@@ -12,6 +12,7 @@ _HOMES = {
     "InconsistentError": "solvers.errors",
     "Interpolator": "solvers.interpolation",
     "KernelFit": "solvers.ridge",
+    "MirrorAdamW": "optim.adamw",
     "NotConvergedError": "solvers.errors",
     "NotSeparableError": "solvers.errors",
     "bregman_divergence": "optim.metrics",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from smd import kernels as kernels
     from smd import potentials as potentials
     from smd import theory as theory
+    from smd.optim.adamw import MirrorAdamW as MirrorAdamW
     from smd.optim.groups import group_parameters as group_parameters
     from smd.optim.metrics import bregman_divergence as bregman_divergence
     from smd.optim.metrics import total_potential as total_potential

@@ -11,7 +11,7 @@ from smd._engine.guards import StateGuard
 from smd._torch import outside_compiler
 from smd.optim.checkpoint import Loader, make_plain
 from smd.optim.direction import Direction
-from smd.optim.rule import SCALARS_KEY
+from smd.optim.scalars import SCALARS_KEY, VIEWS
 from smd.optim.stepper import GENERAL_STEPS_KEY, Stepper, on_the_host
 from smd.optim.validation import check_flag, check_geometry, check_number, check_parameter
 from smd.potentials import Lp
@@ -49,7 +49,7 @@ class MirrorOptimizer(Optimizer):
         """Raise an error that names the first of a group's options that is not valid."""
         for name in ("lr", "weight_decay"):
             check_number(group, name)
-        for name in ("maximize", "foreach", "fused"):
+        for name in ("maximize", "foreach", "fused", "anchored"):
             check_flag(group, name)
         if group["differentiable"]:
             raise ValueError(f"{cls.__name__} does not support differentiable=True.")
@@ -94,7 +94,7 @@ class MirrorOptimizer(Optimizer):
             guard = guard if stepper.prepared else None
         for stepper, group, operands in work:
             stepper.step(group, operands)
-        self._guard = guard or StateGuard(self.state, small=("scale", SCALARS_KEY))
+        self._guard = guard or StateGuard(self.state, small=(SCALARS_KEY, *VIEWS))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state as tensors and plain data, which `torch.load(weights_only=True)` accepts."""
@@ -127,4 +127,4 @@ class MirrorOptimizer(Optimizer):
         """Tell the groups that have been trained which potential their last step had."""
         for index, group in enumerate(self.param_groups):
             if group["potential"] is not None:  # as it is in the middle of loading
-                self._stepper(index).loaded(group)
+                self._stepper(index).loaded(group, self.state)

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer
 
 from smd.optim.precision import Float32State, protected, state_dtype
-from smd.optim.rule import SCALARS_KEY
-from smd.optim.scale import STEPS_MEASURED_AHEAD
-from smd.optim.state import make_scalars, migrate, saved_scale
-from smd.optim.validation import check_shapes
+from smd.optim.scalars import SCALARS_KEY, VIEWS, detach_scalars, make_scalars
+from smd.optim.scale import SCALARS, STEPS_MEASURED_AHEAD
+from smd.optim.state import migrate
+from smd.optim.validation import check_shapes, is_anchored
 from smd.potentials import Potential
 from smd.potentials.plain import from_plain, to_plain
 
@@ -19,11 +19,11 @@ def make_plain(saved: dict[str, Any]) -> None:
     """Leave only plain data and plain tensors in a new state dict."""
     for group in saved["param_groups"]:
         group["potential"] = to_plain(group["potential"])
+        if not is_anchored(group):
+            group.pop("anchored", None)  # `torch.distributed.checkpoint` would look for it in older files
     for number, state in saved["state"].items():
         plain = {key: x.detach() if isinstance(x, Float32State) else x for key, x in state.items()}
-        if SCALARS_KEY in plain:
-            plain["scale"] = saved_scale(plain)
-            del plain[SCALARS_KEY]
+        detach_scalars(plain)
         saved["state"][number] = plain
 
 
@@ -53,7 +53,11 @@ class Loader:
                     f"The checkpoint is not one of {type(optimizer).__name__} or its counterpart in torch: "
                     f"its options are {sorted(given)}."
                 )
-            group = {**{key: current[key] for key in optimizer.defaults}, **given, "fused": current["fused"]}
+            group = {key: current.get(key) for key in optimizer.defaults} | given
+            group |= {
+                "fused": current["fused"],
+                "anchored": is_anchored(given if "scale" in given else current),
+            }
             if not isinstance(potential := group["potential"], Potential):
                 potential = from_plain(potential, current["potential"])
             self._check_options({**group, "potential": potential})
@@ -62,7 +66,7 @@ class Loader:
                 tensors = {
                     key: x
                     for key, x in state.items()
-                    if isinstance(x, Tensor) and x.ndim and key != SCALARS_KEY
+                    if isinstance(x, Tensor) and x.ndim and key not in (SCALARS_KEY, *VIEWS)
                 }
                 check_shapes(current, position, tensors)
             groups.append({**group, "potential": None})  # torch would copy it
@@ -81,7 +85,7 @@ class Loader:
                         optimizer.state[param][key] = protected(copy, param)
                 if "scale" in saved:
                     migrate(param, optimizer.state[param], potential)
-                    make_scalars(param, optimizer.state[param], STEPS_MEASURED_AHEAD)
+                    make_scalars(param, optimizer.state[param], SCALARS, STEPS_MEASURED_AHEAD)
 
 
 def _sizes(groups: list[dict[str, Any]]) -> list[int]:

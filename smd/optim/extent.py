@@ -10,7 +10,7 @@ from torch import Tensor
 from smd._engine.layout import pieces
 from smd._engine.shards import whole
 from smd.optim.precision import state_dtype
-from smd.optim.state import present_scale
+from smd.optim.scalars import present_scale
 
 
 class Extent(NamedTuple):

@@ -10,7 +10,8 @@ from smd._engine.layout import pieces
 from smd._engine.shards import whole
 from smd.optim.base import MirrorOptimizer
 from smd.optim.extent import Extent, scale_of
-from smd.optim.validation import curvature_of
+from smd.optim.precision import state_dtype
+from smd.optim.validation import curvature_of, is_anchored
 from smd.potentials.base import Potential, Units, require_potential
 from smd.potentials.coordinates import in_float64_reach
 from smd.potentials.devices import float64_device
@@ -25,6 +26,7 @@ def total_potential(weights: Weights, potential: Potential | MirrorOptimizer) ->
         weights: A model, or its tensors.
         potential: One potential for all of them, or an optimizer. That gives each tensor its group's
             potential at its present scale, s²·ψ(w/s) / ψ″(1), and leaves out those that it does not train.
+            In an anchored group, ψ sees w − w₀.
 
     Examples:
         >>> from smd.potentials import Lp
@@ -99,12 +101,18 @@ def _in_units(
         yield from ((row, source, Units(1.0, 1.0)) for row in rows)
         return
     if not hasattr(source, "param_groups") or "potential" not in source.param_groups[0]:
-        raise TypeError(f"potential must be a Potential or an SMD optimizer, got {type(source).__name__}.")
+        raise TypeError(
+            f"potential must be a Potential or one of our optimizers, got {type(source).__name__}."
+        )
     by_weight = {row[0]: row for row in rows}
     if not any(param in by_weight for group in source.param_groups for param in group["params"]):
         raise ValueError("The optimizer trains none of these weights. Pass the model itself, not a copy.")
     for group in source.param_groups:
         potential, curvature = group["potential"], curvature_of(group["potential"], group["scale"])
         for param in (param for param in group["params"] if param in by_weight):
-            scale = scale_of(group, source.state.get(param, {}), partial(Extent.of, param))
-            yield by_weight[param], potential, Units(scale, scale / curvature)
+            state, row = source.state.get(param, {}), by_weight[param]
+            if is_anchored(group):
+                anchor = whole(state.get("anchor", param)).to(state_dtype(param.dtype))
+                row = tuple(whole(tensor).to(anchor.device) - anchor for tensor in row)
+            scale = scale_of(group, state, partial(Extent.of, row[0]))
+            yield row, potential, Units(scale, scale / curvature)

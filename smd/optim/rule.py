@@ -17,14 +17,30 @@ from smd.optim import scale
 from smd.optim.direction import Direction
 from smd.optim.geometry import Geometry
 from smd.optim.precision import state_dtype
+from smd.optim.scalars import SCALARS_KEY
 from smd.potentials.base import Potential, Units
 from smd.potentials.hyperparameters import with_values
-
-SCALARS_KEY = "scale_statistics"
 
 Inputs = Mapping[str, Any]
 # Whether there is no scale, it is a number, or "auto" sets it once, or lets it follow the tensor.
 Scaling = Literal["euclidean", "given", "fixed", "following"]
+
+
+def blank_program(
+    direction: Direction, dtype: torch.dtype, grad_dtype: torch.dtype, stored: bool, anchored: bool
+) -> Program:
+    """Return a pass that does nothing yet, with the tensors of a step and the numbers of its direction."""
+    wide = state_dtype(dtype)
+    state = dict.fromkeys(direction.state_keys + ("dual",) * stored, wide)
+    return Program(
+        per_tensor=lambda _: {},
+        per_element=lambda _: {},
+        tensors={"grad": grad_dtype, "weight": dtype, **state, **dict.fromkeys(["anchor"] * anchored, dtype)},
+        dtype=wide,
+        coefficients=("lr", *direction.coefficient_names),
+        device_coefficients=("lr", *direction.device_coefficients),
+        scalars=direction.scalars,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +51,7 @@ class Rule:
         hyperparameters: The coefficients that replace the potential's own numbers, with their first values.
         steep: Whether large weights may take larger steps, so that the scale must heed the extremes.
         stored: Whether the dual is kept in the state, or else computed from the weight at each step.
+        anchored: Whether ψ sees a weight's offset from its anchor, which is kept in the state.
     """
 
     direction: Direction
@@ -43,25 +60,18 @@ class Rule:
     scaling: Scaling
     steep: bool
     stored: bool
+    anchored: bool
     dtype: torch.dtype
 
     def update(self, grad_dtype: torch.dtype) -> Update:
         """Return the rule as the engine takes it."""
-        wide, automatic = state_dtype(self.dtype), self.scaling in ("fixed", "following")
-        state_keys = self.direction.state_keys + ("dual",) * self.stored
-        common = Program(
-            per_tensor=lambda _: {},
-            per_element=self._measure_ahead,
-            tensors={"grad": grad_dtype, "weight": self.dtype, **dict.fromkeys(state_keys, wide)},
-            dtype=wide,
-            coefficients=("lr", *self.direction.coefficient_names),
-            device_coefficients=("lr", "weight_decay"),
-            scalars=scale.SCALARS if automatic else (),
-        )
+        automatic = self.scaling in ("fixed", "following")
+        common = blank_program(self.direction, self.dtype, grad_dtype, self.stored, self.anchored)
+        common = replace(common, scalars=scale.SCALARS * automatic + common.scalars)
         units = ("curvature", "step_growth") if automatic else ("weight_unit", "dual_unit")
         step = replace(
             common,
-            per_tensor=self._next_scalars if automatic else common.per_tensor,
+            per_tensor=self._next_scalars if automatic else self.direction.per_tensor,
             per_element=self._step,
             coefficients=common.coefficients
             + units * (self.scaling != "euclidean")
@@ -69,13 +79,19 @@ class Rule:
             examples=self.hyperparameters,
             reductions=self._measurements,
         )
-        ahead = replace(common, reductions=scale.SIZE | scale.EXTREMES, gate="countdown")
+        ahead = replace(
+            common,
+            per_tensor=self._numbers_ahead,
+            per_element=self._measure_ahead,
+            reductions=scale.SIZE | scale.EXTREMES,
+            gate="countdown",
+        )
         uniform = not self.potential.coordinate_shape()
         idle_rows_stay = uniform and not (self.direction.decay or self.direction.state_keys)
         return Update(
             name=str(self.potential),
             passes=(ahead, step) if automatic else (step,),
-            scalars_key=SCALARS_KEY if automatic else None,
+            scalars_key=SCALARS_KEY if common.scalars else None,
             uniform=uniform,
             on_rows=partial(self._step, only_rows=True) if idle_rows_stay else None,
         )
@@ -89,32 +105,41 @@ class Rule:
 
     def _next_scalars(self, numbers: Inputs) -> dict[str, Tensor]:
         periodic = self.potential.homogeneous_degree() is None
-        return scale.next_scalars(numbers, self.scaling == "fixed", self.steep, periodic)
+        scales = scale.next_scalars(numbers, self.scaling == "fixed", self.steep, periodic)
+        return scales | self.direction.per_tensor(numbers)
+
+    def _numbers_ahead(self, numbers: Inputs) -> dict[str, Tensor]:
+        derived = self.direction.per_tensor(numbers)
+        return {name: value for name, value in derived.items() if name not in self.direction.scalars}
 
     def _measure_ahead(self, inputs: Inputs) -> dict[str, Tensor]:
         weight, grad = (inputs[name].to(state_dtype(self.dtype)) for name in ("weight", "grad"))
         move = self.direction.move(grad, torch.zeros_like(weight), inputs)
-        return scale.measure(weight, weight, move, self._persistence(inputs), scale.EXTREMES)
+        offset = weight - inputs["anchor"] if self.anchored else weight
+        return scale.measure(offset, offset, move, self._persistence(inputs), scale.EXTREMES)
 
     def _step(self, inputs: Inputs, only_rows: bool = False) -> dict[str, Tensor]:
         weight, grad = (inputs[name].to(state_dtype(self.dtype)) for name in ("weight", "grad"))
         geometry, before = self._geometry(inputs)
+        offset = geometry.offset_of(weight)
         dual = (
-            geometry.current_dual(weight, inputs["dual"], before) if self.stored else geometry.dual_of(weight)
+            geometry.current_dual(weight, inputs["dual"], before) if self.stored else geometry.dual_of(offset)
         )
         move = self.direction.move(grad, geometry.pull(dual), inputs)
         change = -inputs["lr"] * move.direction
-        moved = geometry.moved(weight, dual, change, self.stored)
+        moved = geometry.moved(offset, dual, change, self.stored)
         if self.scaling != "euclidean":  # at rate 0 the weights are not checked, and may have no dual
-            moved = where_likely(inputs["lr"] * torch.ones_like(weight) != 0, moved, weight)
+            moved = where_likely(inputs["lr"] * torch.ones_like(weight) != 0, moved, offset)
 
         results = move.state | ({"dual": dual + change} if self.stored else {})
         if self.scaling == "following":
             if self.steep:
-                moved = scale.limited(weight, moved, move, inputs)
-            results |= scale.measure(weight, moved, move, self._persistence(inputs), self._measurements)
+                moved = scale.limited(offset, moved, move, inputs)
+            results |= scale.measure(offset, moved, move, self._persistence(inputs), self._measurements)
             if only_rows:
-                results["squares"] = inputs["squares"] + (results["squares"] - weight * weight).sum()
+                results["squares"] = inputs["squares"] + (results["squares"] - offset * offset).sum()
+        if self.anchored:
+            moved = torch.where(moved == offset, weight, geometry.placed(moved))
         return results | {"weight": moved.to(self.dtype)}
 
     def _geometry(self, inputs: Inputs) -> tuple[Geometry, Units | None]:
@@ -122,9 +147,11 @@ class Rule:
         potential = self.potential
         if self.hyperparameters:
             potential = with_values(potential, (inputs[name] for name in self.hyperparameters))
+        anchor = inputs["anchor"].to(state_dtype(self.dtype)) if self.anchored else None
+        in_units = partial(Geometry, potential, dtype=self.dtype, anchor=anchor)
         if self.scaling == "euclidean":
-            return Geometry(potential, Units(1.0, 1.0), self.dtype, euclidean=True), None
+            return in_units(Units(1.0, 1.0), euclidean=True), None
         if self.scaling == "given":
-            return Geometry(potential, Units(inputs["weight_unit"], inputs["dual_unit"]), self.dtype), None
+            return in_units(Units(inputs["weight_unit"], inputs["dual_unit"])), None
         now, before = (Units(inputs[name], inputs[name] / inputs["curvature"]) for name in ("now", "before"))
-        return Geometry(potential, now, self.dtype), before if self.scaling == "following" else None
+        return in_units(now), before if self.scaling == "following" else None

@@ -12,7 +12,7 @@ from smd._torch import version_of
 from smd.optim.direction import Direction
 from smd.optim.precision import state_dtype
 from smd.optim.rule import Rule, Scaling
-from smd.optim.validation import curvature_of
+from smd.optim.validation import curvature_of, is_anchored
 from smd.potentials.base import Potential, require_potential
 from smd.potentials.coordinates import attributes, in_float64_reach
 from smd.potentials.hyperparameters import form_of, values_of
@@ -47,6 +47,10 @@ def _identical(objects: list[Any], others: list[Any]) -> bool:
     return len(objects) == len(others) and all(map(is_, objects, others))
 
 
+def _options(group: Mapping[str, Any], direction: Direction, general: bool) -> tuple[Any, ...]:
+    return direction, general, group["scale"], group["fused"], is_anchored(group)
+
+
 class Settings:
     """A group's updates and coefficients, for as long as `are_for` it.
 
@@ -62,7 +66,7 @@ class Settings:
         self, group: Mapping[str, Any], direction: Direction, general: bool, earlier: "Settings | None"
     ) -> None:
         self.potential, self.snapshot = group["potential"], Snapshot(group["potential"])
-        self._options = (direction, general, group["scale"], group["fused"])
+        self._options, self.anchored = _options(group, direction, general), is_anchored(group)
         self._probed = in_float64_reach(self.potential)
         self.direction, self._general = direction, general
         self.shape = self._probed.coordinate_shape()
@@ -71,7 +75,9 @@ class Settings:
         if self.potential.is_euclidean() and not general:
             self.scaling = "euclidean"
         elif group["scale"] == "auto":
-            self.scaling = "fixed" if self.potential.has_fixed_scale() else "following"
+            # An offset starts at zero, which gives a table no size to keep. A domain must not move, though.
+            free = self.anchored and self.potential.domain == Potential.domain
+            self.scaling = "fixed" if self.potential.has_fixed_scale() and not free else "following"
         growth = self._probed.step_growth() if self.scaling == "following" else 0.0
         self.steep = self.scaling == "following" and (general or growth > 0)
 
@@ -88,7 +94,7 @@ class Settings:
             **self._hyperparameters,
         }
 
-        self._key = (direction, general, self.scaling, self.steep, compiled_in, group["fused"])
+        self._key = (direction, general, self.scaling, self.steep, compiled_in, group["fused"], self.anchored)
         self._stored: dict[torch.dtype, bool] = {}
         self._updates: dict[tuple[torch.dtype, torch.dtype], Update] = {}
         self.keeps_kernels = earlier is not None and self._serve_too(earlier)
@@ -97,23 +103,23 @@ class Settings:
 
     def are_for(self, group: Mapping[str, Any], direction: Direction, general: bool) -> bool:
         """Return whether all but the potential is as it was when these settings were made."""
-        return (direction, general, group["scale"], group["fused"]) == self._options
+        return _options(group, direction, general) == self._options
 
     def update(self, param: Tensor) -> Update:
         """Return the update for a parameter's dtype and its gradient's."""
         dtype = param.dtype
         grad_dtype = (param.grad_dtype or dtype) if param.grad is None else param.grad.dtype
         if (dtype, grad_dtype) not in self._updates:
-            numbers, stored = self._hyperparameters, self._is_stored(dtype)
-            rule = Rule(self.direction, self.potential, numbers, self.scaling, self.steep, stored, dtype)
+            form = self.scaling, self.steep, self._is_stored(dtype), self.anchored
+            rule = Rule(self.direction, self.potential, self._hyperparameters, *form, dtype)
             self._updates[dtype, grad_dtype] = rule.update(grad_dtype)
         return self._updates[dtype, grad_dtype]
 
     def _is_stored(self, dtype: torch.dtype) -> bool:
         if dtype not in self._stored:
-            self._stored[dtype] = (
-                self._general or dtype != state_dtype(dtype) or self._probed.needs_dual(dtype)
-            )
+            # Beside its anchor, a small offset has few digits.
+            rounded = dtype != state_dtype(dtype) or (self.anchored and self.scaling != "euclidean")
+            self._stored[dtype] = self._general or rounded or self._probed.needs_dual(dtype)
         return self._stored[dtype]
 
     def _serve_too(self, earlier: "Settings") -> bool:

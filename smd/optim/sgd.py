@@ -38,6 +38,8 @@ class SMD(MirrorOptimizer):
         scale: With a number s, z = s·ψ′(w/s) / ψ″(1), so that a weight of size s takes SGD's step.
             "auto" starts s at each tensor's root mean square, and lets it follow as the tensor grows.
             None gives the textbook rule, z = ψ′(w).
+        anchored: Whether ψ applies to w − w₀, where w₀ is the weight at its first step at a rate above 0.
+            Decay then pulls towards w₀, and the scale is that of the change. Use it to fine-tune.
 
     Examples:
         >>> import torch
@@ -67,6 +69,7 @@ class SMD(MirrorOptimizer):
         fused: bool | None = None,
         potential: Potential | None = None,
         scale: float | Literal["auto"] | None = "auto",
+        anchored: bool = False,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -80,6 +83,7 @@ class SMD(MirrorOptimizer):
             "fused": fused,
             "potential": potential,
             "scale": scale,
+            "anchored": anchored,
         }
         super().__init__(params, defaults)
 

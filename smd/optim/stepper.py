@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import count
 from typing import Any
 
 import torch
@@ -11,9 +12,10 @@ from smd._engine.graphs import capturing
 from smd._engine.guards import Operands, State
 from smd._engine.plan import Job, Plan
 from smd.optim.direction import Direction
+from smd.optim.scalars import make_scalars, present_scale
 from smd.optim.scale import STEPS_MEASURED_AHEAD
 from smd.optim.settings import Settings, Snapshot
-from smd.optim.state import make_state, migrate, present_scale
+from smd.optim.state import make_state, migrate
 from smd.optim.validation import check_geometry, check_parameter, check_range, check_shapes, name_of
 
 Group = dict[str, Any]
@@ -47,15 +49,19 @@ class Stepper:
         self._joined: dict[Tensor, torch.dtype] = {}
         self._in_range: dict[Tensor, torch.dtype] = {}
         self._unchecked: list[int] = []
+        self._loose_anchors: dict[Tensor, Tensor] = {}  # those that no step at a rate above 0 has fixed
 
     @property
     def prepared(self) -> bool:
         """Whether the next step will leave the state's entries and their addresses as they are."""
         return self._plan.prepared
 
-    def loaded(self, group: Group) -> None:
+    def loaded(self, group: Group, state: State) -> None:
         """Go on from a checkpoint, as if the last step had been taken with its potential."""
-        self._last = Snapshot(group["potential"])
+        self._last, self._loose_anchors = Snapshot(group["potential"]), {}
+        for param, job in zip(group["params"], map(self._jobs.get, count()), strict=False):
+            if job and job.update.scalars_key and state.get(param):  # a CUDA graph could not do this
+                make_scalars(param, state[param], job.update.passes[0].scalars, STEPS_MEASURED_AHEAD)
 
     def general_steps(self, group: Group) -> int:
         """Return for how many steps, the next included, one kernel is to serve all hyperparameters."""
@@ -74,6 +80,8 @@ class Stepper:
         if not self._plan.prepared:
             with on_the_host(), torch.no_grad():
                 self._split(group, operands)
+        if self._loose_anchors and not capturing():
+            self._move_anchors(state)
         if self._unchecked and not capturing() and group["lr"] != 0:
             with on_the_host(), torch.no_grad():
                 self._check_ranges(group, state)
@@ -88,13 +96,26 @@ class Stepper:
             with torch.inference_mode(False), torch.no_grad():
                 for member, job in self._jobs.items():
                     param, ahead = operands.params[member], STEPS_MEASURED_AHEAD if settings.steep else 1
-                    make_state(param, operands.state[param], job.update, ahead)
+                    entry = operands.state[param]
+                    had_anchor = "anchor" in entry
+                    make_state(param, entry, job.update, ahead)
+                    if settings.anchored and not had_anchor:
+                        self._loose_anchors[param] = entry["anchor"]
                     self._joined[param] = param.dtype
                 self._plan.prepare(operands)
+        if self._loose_anchors and not capturing() and group["lr"] != 0:
+            self._loose_anchors = {}
         shared = {"lr": group["lr"], **settings.coefficients}
         self._plan.step(operands, lambda first: shared | self._direction.coefficients(group, first))
         if group.get(GENERAL_STEPS_KEY, 0) > 0 and not capturing():
             group[GENERAL_STEPS_KEY] -= 1
+
+    @torch.no_grad()
+    def _move_anchors(self, state: State) -> None:
+        """Until the first real step, weights may still be loaded, and the anchors go with them."""
+        for param, anchor in self._loose_anchors.items():
+            if state.get(param, {}).get("anchor") is anchor and anchor.shape == param.shape:
+                anchor.copy_(param)
 
     def _follow_options(self, group: Group) -> bool:
         """Bring the settings up to date, and return whether the kernels are still the same."""

@@ -15,14 +15,19 @@ from smd.optim.geometry import Geometry
 from smd.optim.precision import DTYPES, state_dtype
 from smd.optim.state import has_grown
 from smd.potentials.base import Potential, Units, require_potential
-from smd.potentials.check import require_trainable
+from smd.potentials.check import holds_its_centre, require_trainable
 from smd.potentials.coordinates import in_float64_reach
 
 Group = Mapping[str, Any]
 
 
-def check_number(group: Group, name: str, least: float = 0) -> None:
-    """Raise unless an option is a finite number, or a tensor of one, and at least `least`."""
+def is_anchored(group: Group) -> bool:
+    """Return a group's `anchored`, which a checkpoint leaves out where it is False."""
+    return bool(group.get("anchored"))
+
+
+def check_number(group: Group, name: str, least: float = 0, below: float = math.inf) -> None:
+    """Raise unless an option is a finite number, or a tensor of one, from `least` to just under `below`."""
     value = group[name]
     if isinstance(value, Tensor) and value.numel() == 1:
         if value.is_cuda and capturing():
@@ -32,11 +37,13 @@ def check_number(group: Group, name: str, least: float = 0) -> None:
         raise TypeError(f"{name} must be a number, got {value!r}.")
     if not math.isfinite(value) or value < least:
         raise ValueError(f"{name} must be finite and not negative, got {value}.")
+    if value >= below:
+        raise ValueError(f"{name} must be below {below:g}, got {value}.")
 
 
 def check_flag(group: Group, name: str) -> None:
     """Raise unless an option is True, False or None."""
-    if group[name] not in (True, False, None):
+    if group.get(name) not in (True, False, None):
         raise TypeError(f"{name} must be True or False, got {group[name]!r}.")
 
 
@@ -46,9 +53,17 @@ def check_geometry(group: Group) -> None:
     number = isinstance(scale, Real) and not isinstance(scale, bool)
     if not (0 < scale < math.inf if number else isinstance(scale, str | None) and scale in (None, "auto")):
         raise ValueError(f'scale must be "auto", None or a positive number, got {scale!r}.')
-    require_potential(group["potential"])
-    require_trainable(group["potential"])
-    curvature_of(group["potential"], scale)
+    require_potential(potential := group["potential"])
+    require_trainable(potential)
+    if scale not in (None, 1) and holds_its_centre(potential):
+        raise ValueError(
+            f"{type(potential).__name__} holds weights on which it is centred, and scale={scale!r} would "
+            "move that centre. Centre ψ on zero and pass anchored=True, which applies it to w − w₀. "
+            "Or pass scale=None."
+        )
+    if is_anchored(group) and not potential.domain[0] < 0 < potential.domain[1]:
+        raise ValueError(f"anchored=True starts at w − w₀ = 0, which is outside the domain of {potential}.")
+    curvature_of(potential, scale)
 
 
 def curvature_of(potential: Potential, scale: float | str | None) -> float:
@@ -101,6 +116,11 @@ def check_range(
     least, most, _ = extent = Extent.of(param)
     if not (math.isfinite(least) and math.isfinite(most)):
         raise ValueError(f"Training cannot start from {name_of(group, position)}: it holds NaN or infinity.")
+    if is_anchored(group):
+        if "anchor" not in state or state["anchor"].shape != param.shape:
+            return
+        param = param - state["anchor"].to(param.device)
+        least, most, _ = extent = Extent.of(param)
     scale = scale_of(group, state, lambda: extent)
     low, high = (end * scale for end in potential.domain)
     if not (low < least <= most < high or (trained and low <= least <= most <= high)):

@@ -63,7 +63,10 @@ def test_mistakes_are_named():
     optimizer = SMD(model.parameters())
     for call, message in [
         (lambda: total_potential(copy.deepcopy(model), optimizer), "trains none of these"),
-        (lambda: total_potential(model, torch.optim.SGD(model.parameters())), "or an SMD optimizer, got SGD"),
+        (
+            lambda: total_potential(model, torch.optim.SGD(model.parameters())),
+            "or one of our optimizers, got SGD",
+        ),
         (
             lambda: bregman_divergence(model, nn.Linear(3, 3), Lp(2)),
             r"shape \(3, 2\), its reference \(3, 3\)",
