@@ -42,6 +42,7 @@ MAY_IMPORT = {
     "smd": {"potentials", "smd", "llvmlite", "numba", "numpy", "psutil", "scipy", "torch", "triton"},
     "conf": set(),
 }
+MAY_IMPORT["smd"] |= {"safetensors", "torch_pruning"}
 
 
 def imported_names(file):
