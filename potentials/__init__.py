@@ -6,6 +6,8 @@ from smd.potentials.elastic_net import ElasticNet
 from smd.potentials.entropy import Entropy, Hypentropy
 from smd.potentials.lp import Lp
 from smd.potentials.plain import load_potential, save_potential
+from smd.potentials.quantized import Quantized
+from smd.potentials.sparse import Sparse
 from smd.potentials.spectral import ByVariance, SpectralTables
 from smd.potentials.tabulated import Tabulated
 from smd.potentials.weighted import Weighted
@@ -17,6 +19,8 @@ __all__ = [
     "Hypentropy",
     "Lp",
     "Potential",
+    "Quantized",
+    "Sparse",
     "SpectralTables",
     "Tabulated",
     "Weighted",

@@ -46,6 +46,7 @@ class Potential(ABC):
     Attributes:
         domain: The open interval of weights on which ψ′ is finite.
         unbound: Whether ψ depends on the features' variances, and has yet to get them from `bind`.
+        moves: Whether it is a target, which changes during training and so has no fixed ψ.
         hyperparameter_names: The names of the attributes that hold numbers which may change during training.
             They reach the fused step as arguments, so that a new value compiles nothing.
 
@@ -59,6 +60,7 @@ class Potential(ABC):
 
     domain: tuple[float, float] = (-math.inf, math.inf)
     unbound: bool = False
+    moves: bool = False
     hyperparameter_names: tuple[str, ...] = ()
     maps_verified = False  # whether the maps are known to be right, so that checking them can be skipped
 
@@ -192,12 +194,19 @@ class Potential(ABC):
         return derivative(self.mirror, one), (self.mirror(one) - self.mirror(-one)) / 2
 
 
-def require_potential(potential: object, bound: bool = True) -> None:
-    """Raise for anything else, such as a bare exponent or the class, and for one that awaits `bind`."""
+def require_potential(potential: object, bound: bool = True, may_move: bool = False) -> None:
+    """Raise for anything else, such as a bare exponent, and for one that awaits `bind` or that moves."""
     if not isinstance(potential, Potential):
         raise TypeError(f"potential must be a Potential object such as Lp(3), got {potential!r}.")
     if bound and potential.unbound:
         raise unbound_error(potential)
+    if potential.moves and not may_move:
+        raise moving_error(potential)
+
+
+def moving_error(potential: Potential) -> TypeError:
+    """Return the error for asking a target for its ψ."""
+    return TypeError(f"{potential} moves during training and has no fixed ψ, so only an optimizer takes it.")
 
 
 def unbound_error(potential: Potential) -> ValueError:

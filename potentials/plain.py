@@ -14,6 +14,8 @@ from smd.potentials.coordinates import as_array, in_float64_reach, probes
 from smd.potentials.elastic_net import ElasticNet
 from smd.potentials.entropy import Entropy, Hypentropy
 from smd.potentials.lp import Lp
+from smd.potentials.quantized import Quantized
+from smd.potentials.sparse import Sparse
 from smd.potentials.spectral import SpectralTables
 from smd.potentials.tabulated import Tabulated
 from smd.potentials.weighted import Weighted
@@ -26,6 +28,8 @@ BUILT_IN: dict[type, tuple[str, ...]] = {
     Entropy: (),
     Hypentropy: ("beta",),
     Lp: ("p",),
+    Quantized: ("bits", "steps", "by"),
+    Sparse: ("share", "steps", "block", "by"),
     SpectralTables: ("levels", "weights", "duals", "variances"),
     Tabulated: ("weights", "duals"),
     Weighted: ("potential", "factors"),
@@ -35,7 +39,7 @@ _KINDS = {kind.__name__: kind for kind in BUILT_IN}
 
 def save_potential(potential: Potential, path: str | Path) -> None:
     """Write a built-in potential, such as ψ*, to a JSON file that `load_potential` reads back exactly."""
-    require_potential(potential, bound=False)
+    require_potential(potential, bound=False, may_move=True)
     inner = potential
     while type(inner) is Weighted:
         inner = inner.potential
@@ -124,6 +128,8 @@ def _require_same(data: dict[str, Any], current: Potential) -> None:
 def _equal(own: Any, saved: Any) -> bool:
     if isinstance(own, Potential) or own is None or saved is None:
         return own is saved
+    if isinstance(own, str) or isinstance(saved, str):
+        return bool(own == saved)
     return np.array_equal(as_array(own), as_array(saved))
 
 

@@ -73,7 +73,7 @@ def test_imports_run_only_as_the_layout_allows(folder):
 ROOMS = {  # what each part of smd/ may import from the rest of the package
     "_codegen": ("_torch", "potentials.roots", "potentials.series"),  # plain numerics, and no potential
     "_engine": ("_torch", "_codegen.program"),
-    "optim": ("_torch", "_codegen.program", "_engine", "potentials"),
+    "optim": ("_torch", "_channels", "_layers", "_codegen.program", "_engine", "potentials"),
     "solvers": ("kernels", "memory", "potentials"),
 }
 
@@ -81,7 +81,7 @@ ROOMS = {  # what each part of smd/ may import from the rest of the package
 @pytest.mark.parametrize("room", ROOMS)
 def test_imports_within_smd_run_one_way(room):
     allowed = tuple(f"smd.{name}." for name in (room, *ROOMS[room]))
-    names = {name for file in (ROOT / "smd" / room).glob("*.py") for name in imported_names(file)}
+    names = {name for file in (ROOT / "smd" / room).rglob("*.py") for name in imported_names(file)}
     assert {name for name in names if name.startswith("smd.") and not name.startswith(allowed)} == set()
 
 

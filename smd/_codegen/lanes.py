@@ -275,6 +275,13 @@ def where(_: Any, condition: Any, one: Any, other: Any) -> Any:
     return _emitting(one(condition, one, other), lambda builder, *args: builder.select(*args))
 
 
+@intrinsic(prefer_literal=True)
+def member(_: Any, x: Any, place: Any, size: Any) -> Any:
+    """Fill each block of `size` lanes with its lane at `place`."""
+    picks = [lane - lane % size.literal_value + place.literal_value for lane in range(LANES)]
+    return _emitting(x(x, place, size), lambda builder, a, *_: _shuffle(builder, a, a, picks))
+
+
 @intrinsic
 def everywhere(_: Any, condition: Any) -> Any:
     """Return whether a condition holds in every lane."""

@@ -193,6 +193,8 @@ def _expression(trace: Trace, value: Value, args: Sequence[str]) -> str:
             return f"columns(table{value.detail}, {args[0]}, {kind}, {trace.tables[value.detail].shape[1]})"
         case "column":
             return f"{args[0]}[{value.detail}]"
+        case "member":
+            return f"member({args[0]}, {value.detail[0]}, {value.detail[1]})"
         case "view" | "cast":
             return f"{value.op}({args[0]}, {kind})"
         case "abs":

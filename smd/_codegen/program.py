@@ -60,6 +60,15 @@ def where_likely(condition: Tensor, usual: Tensor, otherwise: Tensor) -> Tensor:
     return torch.where(condition, usual, otherwise)
 
 
+@wrap_torch_function(lambda x, size: (x,))
+def block_members(x: Tensor, size: int) -> list[Tensor]:
+    """Return the first, the second, … element of each element's block of `size` neighbours.
+
+    Here a block is the last dimension. In a kernel it is a run in memory, whose size is a power of two up to 16.
+    """
+    return list(x.split(1, dim=-1))
+
+
 class Tables(NamedTuple):
     """Where a launch finds its tensors. All are on the kernel's device.
 

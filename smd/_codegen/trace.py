@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from smd._codegen.lowering import LOWERINGS
-from smd._codegen.program import Program, Unfusable, where_likely
+from smd._codegen.program import Program, Unfusable, block_members, where_likely
 from smd._codegen.search import search
 from smd._torch import decompositions, dispatch_mode
 from smd.potentials.roots import invert
@@ -44,8 +44,8 @@ class Value:
 
     Besides those in INFIX, the operations are abs, sqrt, where, cast, view and these, which use `detail`:
     "tensor" (one element of the input so named), "scalar" (the input so named), "constant",
-    "row" (of the table with that number) and "column" (with that number, of a row). A "likely" is a
-    "where" whose last argument is seldom needed.
+    "row" (of the table with that number), "column" (with that number, of a row) and "member" (at that place
+    in a block of that size). A "likely" is a "where" whose last argument is seldom needed.
 
     A loop is the lines from a "loop", which has so many turns, to its "end". That has the loop and each
     variable's next value as arguments. The variables are the loop's arguments, and each is a "copy".
@@ -113,13 +113,14 @@ class Trace:
 
 
 class _Replacing(TorchFunctionMode):
-    """Gives two Python functions the form that they have in a kernel."""
+    """Gives a few Python functions the form that they have in a kernel."""
 
     def __init__(self, recorder: "_Recorder") -> None:
         super().__init__()
-        self._forms: dict[Any, Callable[..., Tensor]] = {
+        self._forms: dict[Any, Callable[..., Any]] = {
             invert: lambda function, goal: search(function, goal, recorder.repeat, recorder.paused),
             where_likely: recorder.likely,
+            block_members: recorder.members,
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -135,9 +136,9 @@ class _Recorder(dispatch_mode()):  # type: ignore[misc]
         self._values: dict[int, tuple[Tensor, Value]] = {}  # the tensor is held to keep its id
         self._uniform: dict[tuple[Any, ...], Value] = {}
 
-    def input(self, op: str, name: str | None, dtype: torch.dtype, *args: Value) -> Tensor:
+    def input(self, op: str, detail: Any, dtype: torch.dtype, *args: Value) -> Tensor:
         example = torch.ones(1, dtype=dtype, device="cpu")
-        self._bind(example, op, args, name)
+        self._bind(example, op, args, detail)
         return example
 
     def operand(self, item: Any, dtype: torch.dtype) -> Value:
@@ -159,6 +160,12 @@ class _Recorder(dispatch_mode()):  # type: ignore[misc]
         """Record a `where_likely`."""
         choices = (self.operand(choice, usual.dtype) for choice in (usual, otherwise))
         return self.input("likely", None, usual.dtype, self.operand(condition, torch.bool), *choices)
+
+    def members(self, x: Tensor, size: int) -> list[Tensor]:
+        """Record a `block_members`."""
+        return [
+            self.input("member", (place, size), x.dtype, self.operand(x, x.dtype)) for place in range(size)
+        ]
 
     def repeat(self, turns: int, step: Callable[..., Any], *start: Tensor) -> tuple[Tensor, ...]:
         """Record a loop whose variables begin at `start`, and become what `step` makes of them."""

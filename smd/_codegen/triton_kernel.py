@@ -237,6 +237,8 @@ def _expression(trace: Trace, mask: str, value: Value, args: Sequence[str]) -> s
             return f"table{value.detail} + {args[0]} * {trace.tables[value.detail].shape[1]}"
         case "column":
             return _column(value, trace.tables[value.args[0].detail].shape[1])
+        case "member":
+            return _member(args[0], *value.detail)
         case "view":
             return f"{args[0]}.to({kind}, bitcast=True)"
         case "cast":
@@ -255,6 +257,12 @@ def _broadcast(value: Value) -> str:
     if value.dtype == torch.bool:  # the interpreter would give it the type of what was compared
         return f"tl.broadcast_to(tl.where({value.name}, 1, 0), [{_BLOCK}]) != 0"
     return f"tl.broadcast_to({value.name}, [{_BLOCK}])"
+
+
+def _member(vector: str, place: int, size: int) -> str:
+    shape = f"[{_BLOCK // size}, {size}]"
+    alone = f"tl.where(tl.arange(0, {size})[None, :] == {place}, tl.reshape({vector}, {shape}), 0)"
+    return f"tl.reshape(tl.broadcast_to(tl.sum({alone}, 1)[:, None], {shape}), [{_BLOCK}])"
 
 
 def _column(value: Value, width: int) -> str:

@@ -1,18 +1,18 @@
-"""Tensors that take a step together, and the plain torch way to update them."""
+"""Tensors that take a step together."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from smd._codegen.program import Program
+from smd._engine import reference
 from smd._engine.gate import Gate
 from smd._engine.guards import Operands
-from smd._engine.layout import pieces
-from smd._engine.scalars import combine_across_ranks, scatter_rows
-from smd._engine.shards import local, sharding
+from smd._engine.scalars import combine_across_ranks
+from smd._engine.shards import Sharding, local, sharding
 from smd._engine.update import Update
 
 Coefficients = Mapping[str, float | Tensor]
@@ -31,27 +31,42 @@ class Batch:
         self.update, self.device, self.first = update, device, first
         self.members: list[int] = []
 
+    @property
+    def runs_ahead(self) -> bool:
+        """Whether a pass with a shut gate costs next to nothing, while reading the gate would have to wait."""
+        return False
+
     def prepare(self, operands: Operands) -> None:
         """Get ready to step, once the members have their state."""
         self._sharding = sharding(operands.params[self.members[0]])
         self._passes = [
-            (number, program, Gate(program, exact=bool(self._sharding)) if program.gate else None)
-            for number, program in enumerate(self.update.passes)
+            (number, Gate(program, exact=bool(self._sharding)) if program.gate else None)
+            for number, program in enumerate(self.update.passes[: -2 if self.update.search else None])
         ]
 
     def step(self, operands: Operands, coefficients: Coefficients) -> None:
-        """Update the members that have a gradient, and their state, in place."""
-        for number, program, gate in self._passes:
-            if gate and gate.is_shut(partial(self._scalars, operands, self.members)):
+        """Update the members that have a gradient, and their state, in place. A search is left to run."""
+        for number, gate in self._passes:
+            if gate and gate.is_shut(partial(self._first_rows, operands, self.members)):
                 self._passes = [each for each in self._passes if each[0] != number]
-                continue
-            arguments = list(map(coefficients.__getitem__, program.coefficients))
-            if not _FLOAT.issuperset(map(type, arguments)):
-                arguments = [self._as_argument(coefficients[x], x, program) for x in program.coefficients]
-            self._run(number, operands, arguments)
-            if self._sharding and program.scalars and (members := self._with_gradients(operands)):
-                counted = [operands.weights[member].numel() > 0 for member in members]
-                combine_across_ranks(self._scalars(operands, members), counted, program, self._sharding)
+            else:
+                self.run_pass(number, operands, coefficients)
+
+    def run_pass(self, number: int, operands: Operands, coefficients: Coefficients) -> None:
+        """Run one of the update's passes, at a step that has begun."""
+        program = self.update.passes[number]
+        arguments = list(map(coefficients.__getitem__, program.coefficients))
+        if not _FLOAT.issuperset(map(type, arguments)):
+            arguments = [self._as_argument(coefficients[x], x, program) for x in program.coefficients]
+        self._run(number, operands, arguments)
+        if self._sharding and program.scalars:
+            self._combine(program, operands, self._sharding)
+
+    def scalars_in_use(self, operands: Operands) -> list[Tensor]:
+        """Return the scalars of the members that have elements and a gradient."""
+        return self._scalars(
+            operands, (x for x in self._with_gradients(operands) if operands.params[x].numel())
+        )
 
     def _as_argument(self, number: float | Tensor, name: str, program: Program) -> float | Tensor:
         """Leave a tensor on the GPU, where a step can read it without waiting and a graph sees it change."""
@@ -68,64 +83,29 @@ class Batch:
         key = self.update.scalars_key
         return [operands.state[operands.params[member]][key] for member in members] if key else []
 
+    def _first_rows(self, operands: Operands, members: Iterable[int]) -> list[Tensor]:
+        """Return one vector of scalars for each member."""
+        return [x[0] if self.update.by_row else x for x in self._scalars(operands, members)]
+
+    def _combine(self, program: Program, operands: Operands, sharding: Sharding) -> None:
+        """Give every rank the scalars of the whole tensors."""
+        members = self._with_gradients(operands)
+        rows = self._first_rows(operands, members)
+        if self.update.by_row:  # a row is on one rank, but a rank without rows must keep count of the steps
+            shared = len(program.scalars) - max(len(each.reductions) for each in self.update.passes)
+            rows, program = [x[:shared] for x in rows], replace(program, scalars=program.scalars[:shared])
+        if rows:
+            combine_across_ranks(rows, [operands.weights[x].numel() > 0 for x in members], program, sharding)
+
     @torch.no_grad()
     def _run(self, number: int, operands: Operands, coefficients: Sequence[float | Tensor]) -> None:
-        """Run one pass."""
         program = self.update.passes[number]
         members = [member for member in self._with_gradients(operands) if operands.weights[member].numel()]
-        if not members:
-            return
-        given: dict[str, Any] = dict(zip(program.coefficients, coefficients, strict=True))
-        # The scalars of all members are taken together, as a table with a row for each.
-        rows = self._scalars(operands, members)
-        columns = dict(zip(program.scalars, torch.stack(rows).unbind(1), strict=True)) if rows else {}
-        derived = program.per_tensor(given | columns)
-        entries = {name: column.unbind() for name, column in (columns | derived).items()}
-        totals = [
-            self._run_on(program, operands, member, given | {name: x[row] for name, x in entries.items()})
-            for row, member in enumerate(members)
+        tensors = [
+            {key: local(operands.state[operands.params[member]][key]) for key in self.update.state_keys}
+            | {"weight": operands.weights[member], "grad": operands.grads[member]}
+            for member in members
         ]
-        if rows:
-            derived |= {name: torch.stack([total[name] for total in totals]) for name in program.reductions}
-            table = torch.stack([derived.get(name, column) for name, column in columns.items()], dim=1)
-            if program.gate:
-                table = torch.where(columns[program.gate][:, None] > 0, table, torch.stack(rows))
-            scatter_rows(table, rows)
-
-    def _run_on(
-        self, program: Program, operands: Operands, member: int, numbers: dict[str, Any]
-    ) -> dict[str, Tensor]:
-        """Run a pass on one tensor, and return its reductions."""
-        grad = operands.grads[member]
-        assert grad is not None
-        tensors = {key: local(operands.state[operands.params[member]][key]) for key in self.update.state_keys}
-        tensors["weight"], parts = operands.weights[member], []
-        if self.update.on_rows and grad.is_sparse and program is self.update.passes[-1]:
-            grad = grad.coalesce()
-            rows = tuple(grad.indices())
-            picked = {key: tensor[rows] for key, tensor in tensors.items()}
-            results = self.update.on_rows(numbers | picked | {"grad": grad.values()})
-            for key in tensors.keys() & results.keys():
-                tensors[key][rows] = results[key]
-            return _reduce(program, results)
-        for views in self._pieces(tensors, grad):
-            results = program.per_element(numbers | views)
-            parts.append(_reduce(program, results))
-            for key in views.keys() & results.keys():
-                views[key].copy_(results[key])
-        if len(parts) == 1:
-            return parts[0]
-        return _reduce(program, {x: torch.stack([part[x] for part in parts]) for x in program.reductions})
-
-    def _pieces(self, tensors: dict[str, Tensor], grad: Tensor) -> Iterator[dict[str, Tensor]]:
-        if not self.update.uniform:
-            return iter([tensors | {"grad": grad.to_dense()}])
-        names = (*tensors, "grad")
-        return (dict(zip(names, piece, strict=True)) for piece in pieces(*tensors.values(), grad))
-
-
-def _reduce(program: Program, terms: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {
-        name: terms[name].amax() if how == "max" and terms[name].numel() else terms[name].sum()
-        for name, how in program.reductions.items()
-    }
+        if members:
+            given = dict(zip(program.coefficients, coefficients, strict=True))
+            reference.run_pass(self.update, program, tensors, self._scalars(operands, members), given)

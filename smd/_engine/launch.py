@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smd._codegen.program import Kernel, Tables
+from smd._codegen.program import FIRST_BLOCK, LENGTH, Kernel, Tables
 from smd._engine.batch import Batch, Coefficients
 from smd._engine.graphs import capturing
 from smd._engine.guards import Operands, picker
@@ -29,30 +29,45 @@ class FusedBatch(Batch):
         self._kernels = kernels
         self._kept: list[Tensor] = []  # memory that only the tables point to
 
+    @property
+    def runs_ahead(self) -> bool:
+        return self.device.type != "cpu" and not self._sharding
+
     def prepare(self, operands: Operands) -> None:
         super().prepare(operands)
         kernel, program, key = self._kernels[-1], self.update.passes[-1], self.update.scalars_key
-        spans, blocks, first, state_keys = [], [], 0, self.update.state_keys
+        starts, strides, counts, state_keys = [], [], [], self.update.state_keys
         for member in self.members:
             weight, state = operands.weights[member], operands.state[operands.params[member]]
             held = [laid_out_as(weight, tensor, tensor.dtype) for tensor in kernel.held]
             scalars = [state[key].detach()] if key else []  # an alias, which a new `.data` leaves in place
             self._kept += held + scalars
             tensors = [weight, *(local(state[name]) for name in state_keys), *held]
-            spans.append(
-                [first, weight.numel(), scalars[0].data_ptr() if key else 0, *map(Tensor.data_ptr, tensors)]
+            counts.append(max(1, len(weight)) if self.update.by_row else 1)
+            length = weight.numel() // counts[-1]
+            starts.append([0, length, scalars[0].data_ptr() if key else 0, *map(Tensor.data_ptr, tensors)])
+            strides.append(
+                [0, 0, len(program.scalars) * program.dtype.itemsize, *(length * x.itemsize for x in tensors)]
             )
-            blocks.append(-(-weight.numel() // kernel.block))
-            first += blocks[-1]
+
+        # A span is a tensor, or one of its rows.
+        self._member_of = np.repeat(np.arange(len(counts)), counts)
+        row = np.arange(len(self._member_of)) - (np.cumsum(counts) - counts)[self._member_of]
+        spans = (
+            np.array(starts, np.int64)[self._member_of] + row[:, None] * np.array(strides)[self._member_of]
+        )
+        self._grad_offsets = row * spans[:, LENGTH] * program.tensors["grad"].itemsize
+        blocks = -(-spans[:, LENGTH] // kernel.block)
+        spans[:, FIRST_BLOCK] = np.cumsum(blocks) - blocks
         owners = np.repeat(np.arange(len(blocks), dtype=np.int32), blocks)
-        arrays = owners, np.array(spans, dtype=np.int64), np.zeros(len(spans), dtype=np.int64)
+        arrays = owners, spans, np.zeros(len(spans), dtype=np.int64)
         hosts = list(map(torch.from_numpy, arrays))
         reductions = max(len(each.reductions) for each in self.update.passes)
         self._tables = Tables(
             *(torch.empty_like(host, device=self.device) for host in hosts),
             *(
                 torch.empty(size, dtype=program.dtype, device=self.device)
-                for size in (first * reductions, len(spans) * len(program.scalars))
+                for size in (len(owners) * reductions, len(spans) * len(program.scalars))
             ),
         )
         for host, table in zip(hosts, self._tables, strict=False):
@@ -64,7 +79,7 @@ class FusedBatch(Batch):
         self._grad_addresses: list[int] = []
         self._unmoved: Callable[[list[Any]], bool] | None = None
         self._all_fit: Callable[..., bool] = lambda *_: False
-        self._each_fits = [self._all_fit] * len(spans)
+        self._each_fits = [self._all_fit] * len(self.members)
 
     def step(self, operands: Operands, coefficients: Coefficients) -> None:
         grads = self._pick(operands.grads)
@@ -80,7 +95,11 @@ class FusedBatch(Batch):
         """Put the gradients' addresses into their table, and return whether they are new."""
         if addresses == self._grad_addresses:
             return False
-        self._write_grads(*addresses)
+        if self.update.by_row:
+            starts = np.array(addresses, np.int64)[self._member_of]
+            self._host_grads.numpy()[:] = np.where(starts, starts + self._grad_offsets, 0)
+        else:
+            self._write_grads(*addresses)
         self._send(self._host_grads, self._tables.grads)
         self._grad_addresses, self._unmoved = addresses, None
         return True

@@ -1,11 +1,23 @@
 """Where a tensor's elements lie in memory."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from smd._engine.shards import local
+
+
+class Blocks(NamedTuple):
+    """Runs of `size` neighbouring elements along a dimension."""
+
+    dim: int
+    size: int
+
+    def last(self, tensor: Tensor) -> Tensor:
+        """Return a view whose last dimension runs over one block."""
+        return tensor.unflatten(self.dim, (-1, self.size)).movedim(self.dim + 1, -1)
 
 
 def _laid_out_alike(one: Tensor, other: Tensor) -> bool:
@@ -38,21 +50,27 @@ def is_flat(tensor: Tensor) -> bool:
     return tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True)).is_contiguous()
 
 
-def pieces(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """Cut tensors of one shape into matching views, so that temporaries stay small and in a CPU's cache.
+def piece_size(tensor: Tensor) -> int:
+    """Return how many elements to take at a time, so that temporaries stay small and in a CPU's cache."""
+    return 2**17 if tensor.is_cpu else 2**25
+
+
+def pieces(*tensors: Tensor, whole_last: bool = False) -> Iterator[tuple[Tensor, ...]]:
+    """Cut tensors of one shape into matching views, on request leaving a short last dimension whole.
 
     The last tensor may be sparse, and its pieces are then dense copies.
     """
     first = tensors[0]
-    limit = 2**17 if first.is_cpu else 2**25
+    limit = piece_size(first)
     if first.numel() <= limit:
         yield (*tensors[:-1], tensors[-1].to_dense())
         return
-    outermost = max((dim for dim in range(first.ndim) if first.size(dim) > 1), key=first.stride)
+    outermost = max((dim for dim in range(first.ndim - whole_last) if first.size(dim) > 1), key=first.stride)
     rows = max(1, limit * first.size(outermost) // first.numel())
     for start in range(0, first.size(outermost), rows):
         span = outermost, start, min(rows, first.size(outermost) - start)
-        yield from pieces(*(x.narrow_copy(*span) if x.is_sparse else x.narrow(*span) for x in tensors))
+        parts = (x.narrow_copy(*span) if x.is_sparse else x.narrow(*span) for x in tensors)
+        yield from pieces(*parts, whole_last=whole_last)
 
 
 def overlapping(tensors: Mapping[int, Tensor]) -> set[int]:

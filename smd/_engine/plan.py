@@ -13,7 +13,8 @@ from smd._engine.batch import Batch, Coefficients
 from smd._engine.graphs import capturing
 from smd._engine.guards import GroupGuard, Operands, State
 from smd._engine.launch import FusedBatch
-from smd._engine.layout import is_flat, overlapping
+from smd._engine.layout import overlapping
+from smd._engine.search import run_search
 from smd._engine.shards import any_sharded, sharding
 from smd._engine.update import Update
 
@@ -55,7 +56,7 @@ class Plan:
         flat = {
             member: operands.weights[member]
             for member, job in jobs.items()
-            if is_flat(operands.weights[member]) and not job.update.skips_zeros(operands.grads[member])
+            if job.update.suits_a_kernel(operands.weights[member], operands.grads[member])
         }
         fusable = set() if fused is False else flat.keys() - overlapping(flat)  # threads would race on those
 
@@ -85,6 +86,8 @@ class Plan:
         """Update every parameter that has a gradient, with the coefficients for a first or a later step."""
         for batch in self._batches:
             batch.step(operands, coefficients(batch.first))
+        if searching := [batch for batch in self._batches if batch.update.search]:
+            run_search(searching, operands, coefficients)
 
         has_grad = map(is_not, operands.grads, repeat(None))
         torch.autograd.graph.increment_version(list(compress(operands.params, has_grad)))

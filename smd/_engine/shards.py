@@ -28,6 +28,25 @@ def sharding(tensor: Any) -> Sharding | None:
     return Sharding(tensor.device_mesh, dimensions) if dimensions else None
 
 
+def sharded_dims(tensor: Any) -> list[int]:
+    """Return the dimensions of a tensor that are cut among ranks."""
+    return [x.dim for x in tensor.placements if hasattr(x, "dim")] if any_sharded([tensor]) else []
+
+
+def local_part(tensor: Tensor, like: Any) -> Tensor:
+    """Return the part of a whole tensor, which broadcasts to a sharded one, that goes with this rank's shard."""
+    if not any_sharded([like]):
+        return tensor
+    from torch.distributed.tensor import Replicate, distribute_tensor
+
+    placements = [x if hasattr(x, "dim") and tensor.size(x.dim) > 1 else Replicate() for x in like.placements]
+    return (
+        distribute_tensor(tensor, like.device_mesh, placements, src_data_rank=None)
+        .to_local()
+        .to(tensor.device)
+    )
+
+
 def local(tensor: Any, like: Any = None) -> Any:
     """Return this rank's part of a tensor, cut as `like` is if that is given. Anything else passes."""
     if not any_sharded([tensor]):

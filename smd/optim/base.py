@@ -13,6 +13,8 @@ from smd.optim.checkpoint import Loader, make_plain
 from smd.optim.direction import Direction
 from smd.optim.scalars import SCALARS_KEY, VIEWS
 from smd.optim.stepper import GENERAL_STEPS_KEY, Stepper, on_the_host
+from smd.optim.targets.channels import STATE_KEY, ChannelPruner
+from smd.optim.targets.group import Progress, channel_pruner, check_target, progress_of
 from smd.optim.validation import check_flag, check_geometry, check_number, check_parameter
 from smd.potentials import Lp
 
@@ -37,11 +39,14 @@ class MirrorOptimizer(Optimizer):
         super().__init__(params, defaults | {"potential": _EUCLIDEAN if potential is None else potential})
         self._steppers: dict[int, Stepper] = {}
         self._guard: StateGuard | None = None
+        self._pruner: ChannelPruner | None = None
+        self._follow_channels(state_is_valid=True)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         # A copy starts afresh. Loading keeps the steppers, with the tables that CUDA graphs still read.
         self._steppers, self._guard = getattr(self, "_steppers", {}), None
+        self._pruner = getattr(self, "_pruner", None)
         self._resume()
 
     @classmethod
@@ -67,7 +72,17 @@ class MirrorOptimizer(Optimizer):
         for position, param in enumerate(group["params"]):
             if param.requires_grad and not is_lazy(param):
                 check_parameter(group, position, shape)
+        check_target(group)
         self.param_groups.append(group)
+
+    def progress(self) -> list[Progress]:
+        """Return how far each group with a `Sparse` or `Quantized` target has come.
+
+        This reads the weights and waits for the device. If they are sharded, every rank must call it.
+        """
+        self._follow_channels(state_is_valid=False)
+        groups = (group for group in self.param_groups if group["potential"].moves)
+        return [progress_of(group, self.state, self._pruner) for group in groups]
 
     @overload
     def step(self, closure: None = None) -> None: ...
@@ -92,9 +107,16 @@ class MirrorOptimizer(Optimizer):
             stepper = self._stepper(index)
             work.append((stepper, group, stepper.refresh(group, self.state, state_is_valid)))
             guard = guard if stepper.prepared else None
+        pruner = self._follow_channels(state_is_valid)
+        if pruner and all(grad is None for *_, operands in work for grad in operands.grads):
+            pruner = None
+        if pruner:
+            pruner.measure()
         for stepper, group, operands in work:
             stepper.step(group, operands)
-        self._guard = guard or StateGuard(self.state, small=(SCALARS_KEY, *VIEWS))
+        if pruner:
+            pruner.apply()
+        self._guard = guard or StateGuard(self.state, small=(SCALARS_KEY, STATE_KEY, *VIEWS))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state as tensors and plain data, which `torch.load(weights_only=True)` accepts."""
@@ -117,6 +139,19 @@ class MirrorOptimizer(Optimizer):
         ):
             super().load_state_dict(state_dict)
         self._resume()
+
+    def _follow_channels(self, state_is_valid: bool) -> ChannelPruner | None:
+        """Bring what prunes channels up to date, if a group asks for that."""
+        earlier = self._pruner
+        if not (earlier or any(group["potential"].moves for group in self.param_groups)):
+            return None
+        with on_the_host(), torch.inference_mode(False):
+            self._pruner = channel_pruner(self.param_groups, earlier)
+            if self._pruner and not (state_is_valid and self._pruner is earlier):
+                self._pruner.share_state(
+                    [x for group in self.param_groups for x in group["params"]], self.state
+                )
+        return self._pruner
 
     def _stepper(self, index: int) -> Stepper:
         if index not in self._steppers:

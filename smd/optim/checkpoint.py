@@ -10,6 +10,7 @@ from smd.optim.precision import Float32State, protected, state_dtype
 from smd.optim.scalars import SCALARS_KEY, VIEWS, detach_scalars, make_scalars
 from smd.optim.scale import SCALARS, STEPS_MEASURED_AHEAD
 from smd.optim.state import migrate
+from smd.optim.targets.channels import STATE_KEY
 from smd.optim.validation import check_shapes, is_anchored
 from smd.potentials import Potential
 from smd.potentials.plain import from_plain, to_plain
@@ -66,7 +67,7 @@ class Loader:
                 tensors = {
                     key: x
                     for key, x in state.items()
-                    if isinstance(x, Tensor) and x.ndim and key not in (SCALARS_KEY, *VIEWS)
+                    if isinstance(x, Tensor) and x.ndim and key not in (SCALARS_KEY, STATE_KEY, *VIEWS)
                 }
                 check_shapes(current, position, tensors)
             groups.append({**group, "potential": None})  # torch would copy it

@@ -11,11 +11,16 @@ from smd.optim.precision import state_dtype
 from smd.potentials.base import Potential, Units
 
 
+def placed(offset: Tensor, anchor: Tensor | None) -> Tensor:
+    """Return the weight at an offset from its anchor, if it has one. At zero that is the anchor, bit for bit."""
+    return offset if anchor is None else torch.where(offset == 0, anchor, anchor + offset)
+
+
 @dataclass(frozen=True)
 class Geometry:
     """A potential in one tensor's units. Weights go in and come out in the dtype of the state.
 
-    With an anchor w₀, ψ sees the offset w − w₀. Only `offset_of`, `placed` and `current_dual` know of
+    With an anchor w₀, ψ sees the offset w − w₀. Only `offset_of` and `current_dual` know of
     that, and the other methods take and give offsets.
 
     Attributes:
@@ -33,10 +38,6 @@ class Geometry:
     def offset_of(self, weight: Tensor) -> Tensor:
         """Return what ψ sees of a weight."""
         return weight if self.anchor is None else weight - self.anchor
-
-    def placed(self, offset: Tensor) -> Tensor:
-        """Return the weight at an offset. At zero that is the anchor, bit for bit."""
-        return offset if self.anchor is None else torch.where(offset == 0, self.anchor, self.anchor + offset)
 
     def dual_of(self, weight: Tensor) -> Tensor:
         """Return the dual of a weight."""
@@ -70,7 +71,7 @@ class Geometry:
             before: The units of that step, if they may have been others. The weight then stays as it is.
         """
         precise = Geometry(self.potential, before or self.units, self.dtype, self.euclidean).weight_of(stored)
-        current = self.placed(precise).to(self.dtype).to(state_dtype(self.dtype)) == weight
+        current = placed(precise, self.anchor).to(self.dtype).to(state_dtype(self.dtype)) == weight
         weight = self.offset_of(weight)
         degree = self.potential.homogeneous_degree()
         if before is not None and degree is not None:

@@ -108,7 +108,8 @@ def _in_units(
     if not any(param in by_weight for group in source.param_groups for param in group["params"]):
         raise ValueError("The optimizer trains none of these weights. Pass the model itself, not a copy.")
     for group in source.param_groups:
-        potential, curvature = group["potential"], curvature_of(group["potential"], group["scale"])
+        require_potential(potential := group["potential"])
+        curvature = curvature_of(potential, group["scale"])
         for param in (param for param in group["params"] if param in by_weight):
             state, row = source.state.get(param, {}), by_weight[param]
             if is_anchored(group):

@@ -15,7 +15,7 @@ from smd._codegen.program import Program, Reduction, where_likely
 from smd._engine.update import Update
 from smd.optim import scale
 from smd.optim.direction import Direction
-from smd.optim.geometry import Geometry
+from smd.optim.geometry import Geometry, placed
 from smd.optim.precision import state_dtype
 from smd.optim.scalars import SCALARS_KEY
 from smd.potentials.base import Potential, Units
@@ -139,7 +139,7 @@ class Rule:
             if only_rows:
                 results["squares"] = inputs["squares"] + (results["squares"] - offset * offset).sum()
         if self.anchored:
-            moved = torch.where(moved == offset, weight, geometry.placed(moved))
+            moved = torch.where(moved == offset, weight, placed(moved, geometry.anchor))
         return results | {"weight": moved.to(self.dtype)}
 
     def _geometry(self, inputs: Inputs) -> tuple[Geometry, Units | None]:

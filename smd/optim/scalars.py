@@ -1,9 +1,11 @@
 """The numbers that a tensor keeps between steps, in one short vector on its device.
 
 Kernels read and write the vector. The state also has views into it, which a user may read or replace:
-"scale", the automatic scale, whose measurements follow it at the vector's start, and Adam's "step".
+"scale", the automatic scale, whose measurements follow it at the vector's start; Adam's "step"; and
+"target", the schedule of `Sparse` or `Quantized` and all else that is saved of it, up to the scalar "size".
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,15 +13,20 @@ import torch
 from torch import Tensor
 
 from smd._engine.graphs import capturing
+from smd._engine.shards import local
 from smd.optim.precision import protected, state_dtype
 from smd.optim.scale import SCALARS, STEPS_MEASURED_AHEAD
 
 SCALARS_KEY = "scalars"
-VIEWS = ("scale", "step")
+VIEWS = ("scale", "step", "target")
+SCHEDULE = ("schedule_step", "progress")
+UNMEASURED = "unmeasured"  # starts at 1, where all others start at 0
 _SAVED_WITH_SCALE = SCALARS[: SCALARS.index("size")]
 
 
-def make_scalars(param: Tensor, state: dict[str, Any], names: tuple[str, ...], measured_ahead: int) -> None:
+def make_scalars(
+    param: Tensor, state: dict[str, Any], names: tuple[str, ...], measured_ahead: int, by_row: bool = False
+) -> None:
     """Give a parameter's entry a vector of these scalars on the parameter's device, keeping their values.
 
     Args:
@@ -27,11 +34,17 @@ def make_scalars(param: Tensor, state: dict[str, Any], names: tuple[str, ...], m
         state: Its entry, which may have been loaded, moved or edited.
         names: The scalars.
         measured_ahead: The steps to measure ahead, if the scale is automatic and has not been set.
+        by_row: Whether each of this rank's rows gets a vector. The views are then into the first.
     """
-    places = {key: names.index(key) for key in VIEWS if key in names}
-    if not _is_in_place(param, state, len(names), places):
+    places: dict[str, int | slice] = {key: names.index(key) for key in ("scale", "step") if key in names}
+    if SCHEDULE[0] in names:
+        places["target"] = slice(names.index(SCHEDULE[0]), names.index("size"))
+    shape = (max(1, len(local(param))), len(names)) if by_row else (len(names),)
+    if not _is_in_place(param, state, shape, places):
         detach_scalars(state)
-        values = {"step": float(state.get("step", 0))}
+        values = {"step": float(state.get("step", 0)), UNMEASURED: 1.0}
+        if "target" in places and "target" in state:  # after a change of target, the schedule goes on
+            values |= zip(names[places["target"]], state["target"].tolist(), strict=False)
         if "scale" in places:
             scale = state.get("scale") or 0.0
             if not isinstance(scale, Sequence):
@@ -40,10 +53,11 @@ def make_scalars(param: Tensor, state: dict[str, Any], names: tuple[str, ...], m
             values |= zip(_SAVED_WITH_SCALE, scale, strict=True)
         numbers = [values.get(name, 0.0) for name in names]
         vector = torch.tensor(numbers, dtype=state_dtype(param.dtype), device="cpu").to(param.device)
-        state |= {key: protected(vector[place], param) for key, place in places.items()}
+        vector = vector.expand(shape).contiguous()
+        state |= {key: protected(view, param) for key, view in _views(vector, places).items()}
         state[SCALARS_KEY] = protected(vector, param)
     if "size" in names and not capturing():  # a graph would repeat it
-        state[SCALARS_KEY][names.index("size")].fill_(param.numel())
+        state[SCALARS_KEY][..., names.index("size")].fill_(math.prod(param.shape[by_row:]))
 
 
 def detach_scalars(state: dict[str, Any]) -> None:
@@ -54,8 +68,9 @@ def detach_scalars(state: dict[str, Any]) -> None:
     """
     if (vector := state.pop(SCALARS_KEY, None)) is None:
         return
-    if isinstance(state.get("step"), Tensor):
-        state["step"] = state["step"].detach().clone()
+    state |= {
+        key: state[key].detach().clone() for key in ("step", "target") if isinstance(state.get(key), Tensor)
+    }
     if isinstance(scale := state.get("scale"), Tensor):
         if vector.is_meta:
             state["scale"] = scale_without_measurements(0.0, STEPS_MEASURED_AHEAD)
@@ -77,12 +92,18 @@ def present_scale(state: dict[str, Any]) -> float:
     return float(scale[0] if isinstance(scale, Sequence) else scale)
 
 
-def _is_in_place(param: Tensor, state: dict[str, Any], length: int, places: dict[str, int]) -> bool:
-    vector, wanted = state.get(SCALARS_KEY), (param.device, state_dtype(param.dtype), (length,))
+def _views(vector: Tensor, places: dict[str, int | slice]) -> dict[str, Tensor]:
+    first = vector[0] if vector.ndim > 1 else vector
+    return {key: first[place] for key, place in places.items()}
+
+
+def _is_in_place(
+    param: Tensor, state: dict[str, Any], shape: tuple[int, ...], places: dict[str, int | slice]
+) -> bool:
+    vector, wanted = state.get(SCALARS_KEY), (param.device, state_dtype(param.dtype), shape)
     if vector is None or (vector.device, vector.dtype, vector.shape) != wanted:
         return False
     return protected(vector, param) is vector and all(
-        isinstance(view := state.get(key), Tensor)
-        and view.data_ptr() == vector.data_ptr() + place * vector.itemsize
-        for key, place in places.items()
+        isinstance(given := state.get(key), Tensor) and given.data_ptr() == view.data_ptr()
+        for key, view in _views(vector, places).items()
     )

@@ -10,9 +10,13 @@ from torch import Tensor
 from smd._engine.update import Update
 from smd._torch import version_of
 from smd.optim.direction import Direction
+from smd.optim.models import transposed_weights
 from smd.optim.precision import state_dtype
 from smd.optim.rule import Rule, Scaling
+from smd.optim.targets.group import RULES
+from smd.optim.targets.rule import TargetRule
 from smd.optim.validation import curvature_of, is_anchored
+from smd.potentials import Lp
 from smd.potentials.base import Potential, require_potential
 from smd.potentials.coordinates import attributes, in_float64_reach
 from smd.potentials.hyperparameters import form_of, values_of
@@ -27,7 +31,7 @@ class Snapshot:
     """
 
     def __init__(self, potential: Potential) -> None:
-        require_potential(potential)
+        require_potential(potential, may_move=True)
         self._parts, self._form = [potential, *attributes(potential)], form_of(potential)
         self._tensors = [x for x in self._parts if isinstance(x, Tensor) and not x.is_inference()]
         self._versions = list(map(version_of, self._tensors))
@@ -60,12 +64,20 @@ class Settings:
         general: Whether the potential's hyperparameters have lately changed, though it has quick forms.
             One kernel then serves all their values.
         earlier: The settings that these replace, whose kernels are kept if they still serve.
+
+    Attributes:
+        target: The group's potential, if that is a target with a rule of its own.
+        potential: The potential of all tensors that the target does not apply to.
     """
 
     def __init__(
         self, group: Mapping[str, Any], direction: Direction, general: bool, earlier: "Settings | None"
     ) -> None:
         self.potential, self.snapshot = group["potential"], Snapshot(group["potential"])
+        self.target: Any = None
+        if self.potential.moves:
+            self.target, self.potential = self.potential if self.potential.pattern in RULES else None, Lp(2)
+        self._transposed = transposed_weights() if self.target else set()
         self._options, self.anchored = _options(group, direction, general), is_anchored(group)
         self._probed = in_float64_reach(self.potential)
         self.direction, self._general = direction, general
@@ -96,7 +108,7 @@ class Settings:
 
         self._key = (direction, general, self.scaling, self.steep, compiled_in, group["fused"], self.anchored)
         self._stored: dict[torch.dtype, bool] = {}
-        self._updates: dict[tuple[torch.dtype, torch.dtype], Update] = {}
+        self._updates: dict[tuple[torch.dtype, torch.dtype, int | None], Update] = {}
         self.keeps_kernels = earlier is not None and self._serve_too(earlier)
         if earlier and self.keeps_kernels:
             self._updates = earlier._updates
@@ -109,11 +121,18 @@ class Settings:
         """Return the update for a parameter's dtype and its gradient's."""
         dtype = param.dtype
         grad_dtype = (param.grad_dtype or dtype) if param.grad is None else param.grad.dtype
-        if (dtype, grad_dtype) not in self._updates:
-            form = self.scaling, self.steep, self._is_stored(dtype), self.anchored
-            rule = Rule(self.direction, self.potential, self._hyperparameters, *form, dtype)
-            self._updates[dtype, grad_dtype] = rule.update(grad_dtype)
-        return self._updates[dtype, grad_dtype]
+        input_dim = None
+        if self.target and self.target.applies_to(param.shape):
+            input_dim = 0 if self.target.pattern == "block" and param in self._transposed else 1
+        if (key := (dtype, grad_dtype, input_dim)) not in self._updates:
+            self._updates[key] = self._rule(dtype, input_dim).update(grad_dtype)
+        return self._updates[key]
+
+    def _rule(self, dtype: torch.dtype, input_dim: int | None) -> Rule | TargetRule[Any]:
+        if input_dim is not None:
+            return RULES[self.target.pattern](self.direction, self.target, self.anchored, dtype, input_dim)
+        form = self.scaling, self.steep, self._is_stored(dtype), self.anchored
+        return Rule(self.direction, self.potential, self._hyperparameters, *form, dtype)
 
     def _is_stored(self, dtype: torch.dtype) -> bool:
         if dtype not in self._stored:

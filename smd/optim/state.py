@@ -8,7 +8,7 @@ from torch import Tensor
 from smd._engine.layout import laid_out_as
 from smd._engine.update import Update
 from smd.optim.precision import protected
-from smd.optim.scalars import make_scalars, scale_without_measurements
+from smd.optim.scalars import SCHEDULE, make_scalars, scale_without_measurements
 from smd.optim.scale import STEPS_MEASURED_AHEAD
 from smd.potentials import Lp, Potential
 
@@ -25,6 +25,8 @@ def make_state(param: Tensor, state: dict[str, Any], update: Update, measured_ah
     program = update.passes[0]
     for unused in {"dual", "anchor"}.difference(update.state_keys):
         state.pop(unused, None)
+    if SCHEDULE[0] not in program.scalars:
+        state.pop("target", None)
     for key in update.state_keys:
         given, dtype = state.get(key), program.tensors[key]
         if given is not None and given.shape == param.shape:
@@ -36,7 +38,7 @@ def make_state(param: Tensor, state: dict[str, Any], update: Update, measured_ah
                 tensor[tuple(map(slice, given.shape))] = given
         state[key] = protected(tensor, param)
     if update.scalars_key:
-        make_scalars(param, state, program.scalars, measured_ahead)
+        make_scalars(param, state, program.scalars, measured_ahead, update.by_row)
 
 
 def has_grown(param: Tensor, given: Tensor) -> bool:

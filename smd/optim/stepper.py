@@ -16,6 +16,7 @@ from smd.optim.scalars import make_scalars, present_scale
 from smd.optim.scale import STEPS_MEASURED_AHEAD
 from smd.optim.settings import Settings, Snapshot
 from smd.optim.state import make_state, migrate
+from smd.optim.targets import group as targets
 from smd.optim.validation import check_geometry, check_parameter, check_range, check_shapes, name_of
 
 Group = dict[str, Any]
@@ -49,6 +50,8 @@ class Stepper:
         self._joined: dict[Tensor, torch.dtype] = {}
         self._in_range: dict[Tensor, torch.dtype] = {}
         self._unchecked: list[int] = []
+        self._trainable: list[bool] = []  # under a target, whose budget is for these tensors
+        self._target_coefficients: dict[str, float] = {}
         self._loose_anchors: dict[Tensor, Tensor] = {}  # those that no step at a rate above 0 has fixed
 
     @property
@@ -61,7 +64,8 @@ class Stepper:
         self._last, self._loose_anchors = Snapshot(group["potential"]), {}
         for param, job in zip(group["params"], map(self._jobs.get, count()), strict=False):
             if job and job.update.scalars_key and state.get(param):  # a CUDA graph could not do this
-                make_scalars(param, state[param], job.update.passes[0].scalars, STEPS_MEASURED_AHEAD)
+                names = job.update.passes[0].scalars
+                make_scalars(param, state[param], names, STEPS_MEASURED_AHEAD, job.update.by_row)
 
     def general_steps(self, group: Group) -> int:
         """Return for how many steps, the next included, one kernel is to serve all hyperparameters."""
@@ -76,7 +80,13 @@ class Stepper:
     def refresh(self, group: Group, state: State, state_is_valid: bool) -> Operands:
         """Get ready for a step. Whatever can fail does so here, before a weight changes."""
         keeps_kernels = self._follow_options(group)
+        assert self._settings is not None
+        if target := self._settings.target:
+            earlier, self._trainable = self._trainable, [param.requires_grad for param in group["params"]]
+            keeps_kernels &= earlier == self._trainable
         operands = self._plan.operands(group["params"], state, keep=keeps_kernels and state_is_valid)
+        if target:
+            operands = targets.with_zero_gradients(operands, target)
         if not self._plan.prepared:
             with on_the_host(), torch.no_grad():
                 self._split(group, operands)
@@ -94,6 +104,10 @@ class Stepper:
         if not self._plan.prepared:
             # State made in inference mode could not be updated by a later step outside it.
             with torch.inference_mode(False), torch.no_grad():
+                if settings.target:
+                    params = [operands.params[member] for member in self._jobs]
+                    targets.join_schedule(params, operands.state)
+                    self._target_coefficients = targets.coefficients(settings.target, params)
                 for member, job in self._jobs.items():
                     param, ahead = operands.params[member], STEPS_MEASURED_AHEAD if settings.steep else 1
                     entry = operands.state[param]
@@ -105,7 +119,7 @@ class Stepper:
                 self._plan.prepare(operands)
         if self._loose_anchors and not capturing() and group["lr"] != 0:
             self._loose_anchors = {}
-        shared = {"lr": group["lr"], **settings.coefficients}
+        shared = {"lr": group["lr"], **settings.coefficients, **self._target_coefficients}
         self._plan.step(operands, lambda first: shared | self._direction.coefficients(group, first))
         if group.get(GENERAL_STEPS_KEY, 0) > 0 and not capturing():
             group[GENERAL_STEPS_KEY] -= 1
@@ -133,6 +147,7 @@ class Stepper:
         only_potential = earlier is not None and earlier.are_for(group, direction, general_steps > 0)
         with on_the_host():
             (check_geometry if only_potential else self._check_options)(group)
+            targets.check_target(group)
             self._settings = Settings(group, direction, general_steps > 0, earlier)
         if general_steps:
             group[GENERAL_STEPS_KEY] = general_steps
@@ -180,7 +195,7 @@ class Stepper:
         assert settings is not None
         for member in self._unchecked:
             param = group["params"][member]
-            if param.numel() and not param.is_meta and settings.scaling != "euclidean":
+            if param.numel() and not param.is_meta and (settings.target or settings.scaling != "euclidean"):
                 entry = state.get(param, {})
                 trained = "dual" in entry and (group["scale"] != "auto" or present_scale(entry) > 0)
                 check_range(

@@ -53,7 +53,9 @@ def check_geometry(group: Group) -> None:
     number = isinstance(scale, Real) and not isinstance(scale, bool)
     if not (0 < scale < math.inf if number else isinstance(scale, str | None) and scale in (None, "auto")):
         raise ValueError(f'scale must be "auto", None or a positive number, got {scale!r}.')
-    require_potential(potential := group["potential"])
+    require_potential(potential := group["potential"], may_move=True)
+    if potential.moves:
+        return
     require_trainable(potential)
     if scale not in (None, 1) and holds_its_centre(potential):
         raise ValueError(
@@ -116,6 +118,8 @@ def check_range(
     least, most, _ = extent = Extent.of(param)
     if not (math.isfinite(least) and math.isfinite(most)):
         raise ValueError(f"Training cannot start from {name_of(group, position)}: it holds NaN or infinity.")
+    if potential.moves:
+        return
     if is_anchored(group):
         if "anchor" not in state or state["anchor"].shape != param.shape:
             return

@@ -1,0 +1,61 @@
+"""Potentials that move during training, until the weights have a chosen sparsity or bit width."""
+
+from abc import abstractmethod
+from numbers import Integral
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from smd.potentials.base import Potential, moving_error
+
+# What shares one threshold or one grid: the parameter group, a block of inputs, a set of tied channels,
+# a tensor's grid, or the grid of a slice along dimension 0.
+Pattern = Literal["group", "block", "channel", "tensor grid", "row grid"]
+
+
+class Target(Potential):
+    """A potential that the optimizer moves by a schedule, while the duals stay.
+
+    It starts as `Lp(2)`. Its maps depend on the step and on the other weights, so it has no fixed ψ.
+
+    Attributes:
+        steps: The length of the run.
+    """
+
+    steps: int
+    moves = maps_verified = True
+
+    def value(self, w: Tensor) -> Tensor:
+        raise moving_error(self)
+
+    def coordinate_shape(self) -> torch.Size:
+        return torch.Size()
+
+    @property
+    @abstractmethod
+    def pattern(self) -> Pattern:
+        """What shares one threshold or one grid."""
+
+    @property
+    @abstractmethod
+    def ramp_steps(self) -> int:
+        """The step from which the target holds."""
+
+    def applies_to(self, shape: torch.Size) -> bool:
+        """Return whether a tensor of this shape is a matrix or a kernel, and not a bias or a norm's gain."""
+        return len(shape) == 2 or sum(size > 1 for size in shape) > 1
+
+
+def progress_at(step: Tensor, ramp_steps: float | Tensor) -> Tensor:
+    """Return how far the ramp has come at a step: 0 at step 1, and 1 from its last step on."""
+    return torch.where(step >= ramp_steps, 1, (step - 1) / ramp_steps)
+
+
+def as_steps(name: str, steps: object) -> int:
+    """Return the length of a run, which must be a whole number that float32 can count to."""
+    if isinstance(steps, bool) or not isinstance(steps, Integral):
+        raise TypeError(f"{name}'s steps must be the run's whole number of optimizer steps, got {steps!r}.")
+    if not 1 <= int(steps) <= 2**24:
+        raise ValueError(f"{name}'s steps must be from 1 to {2**24:,}, got {steps}.")
+    return int(steps)

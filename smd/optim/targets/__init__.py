@@ -1,0 +1,1 @@
+"""The steps that take a group's weights to a `Sparse` or `Quantized` target."""

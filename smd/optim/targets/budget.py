@@ -1,0 +1,164 @@
+"""Unstructured sparsity, where one threshold spends the budget of a whole parameter group.
+
+The threshold is found on the device by counting, without a sort. The pass that moves the duals counts how
+many lie below each of eight candidates, which surround the last threshold plus its trend. The counts are
+summed over the group, and bracket the quantile. The next pass sets the weights at the bracket's upper end, so
+there are never too few zeros, and counts at eight candidates inside the bracket. It is repeated while there
+are too many, which is seldom.
+
+Each tensor keeps its own copy of the search, so the state follows the tensors into shards and checkpoints.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from smd._codegen.program import Reduction
+from smd._engine.update import Search, Update
+from smd.optim.rule import Inputs
+from smd.optim.scalars import SCALARS_KEY
+from smd.optim.targets.rule import TargetRule
+from smd.potentials import Sparse
+
+EXCESS = 1e-3  # the most by which the share of zeros may pass its target
+_EXCESS_ON_THE_RAMP = 1e-2
+_OFFSETS = (-12, -2, -1, 0, 1, 2, 12)  # of the first candidates from the guess, in spacings; one more is zero
+_ROUNDS = 8  # each narrows the bracket ninefold
+_FLOOR = 0.1  # the least density of a tensor, as a part of its group's
+
+_CANDIDATES, _COUNTS, _TOTALS = (
+    tuple(f"{name}{number}" for number in range(len(_OFFSETS) + 1))
+    for name in ("candidate", "count", "total")
+)
+# "high" is the group's threshold, and "threshold" the tensor's own, which is about "relief" times that.
+SAVED = ("high", "threshold", "relief", "zeros", "estimate", "guess", "trend", "spacing")
+_UNSAVED = ("low", "low_count", "high_count", "searching", "largest", *_CANDIDATES, *_TOTALS, *_COUNTS)
+_BUDGET = ("weights", "least_zeros", "most_zeros")
+
+
+def budget(target: Sparse, weights: int) -> dict[str, float]:
+    """Return the coefficients for a group of so many weights."""
+    margin = weights >> 17 if weights > 2**24 else 0  # for the rounding of counts in float32
+    least = target.zeros_among(weights) + margin
+    most = max(least, math.floor((target.share + EXCESS) * weights) - margin)
+    return dict(zip(_BUDGET, map(float, (weights, least, most)), strict=True))
+
+
+class BudgetRule(TargetRule[Sparse]):
+    """The passes of that search."""
+
+    def update(self, grad_dtype: torch.dtype) -> Update:
+        blank = self._blank(grad_dtype, SAVED, _UNSAVED)
+        blank = replace(blank, coefficients=blank.coefficients + _BUDGET)
+        counts = dict[str, Reduction].fromkeys(_COUNTS, "sum")
+        move = replace(
+            blank, per_tensor=self._guess, per_element=self._move, reductions=counts | {"largest": "max"}
+        )
+        prune = replace(
+            blank, per_tensor=self._narrow, per_element=self._prune, reductions=counts | {"zeros": "sum"}
+        )
+        column = blank.scalars.index
+        spans = (slice(column(names[0]), column(names[-1]) + 1) for names in (_COUNTS, _TOTALS))
+        search = Search(partial(_prunable, next(spans), column("size")), next(spans), _ROUNDS)
+        return Update(
+            str(self.target), (move, prune, replace(prune, gate="searching")), SCALARS_KEY, search=search
+        )
+
+    def _guess(self, numbers: Inputs) -> dict[str, Tensor]:
+        """Start a search, with an alpha-beta filter's guess and candidates spaced by its recent errors."""
+        estimate, zero = numbers["estimate"], torch.zeros_like(numbers["size"])
+        error = torch.where(numbers["guess"] > 0, (estimate / numbers["guess"] - 1).clamp(-0.1, 0.1), 0.1)
+        trend = (numbers["trend"] + 0.3 * error).clamp(-0.1, 0.3)
+        spacing = (0.8 * numbers["spacing"] + 0.2 * error.abs()).clamp(1e-6, 0.08)
+        guess = estimate * (1 + trend)
+        candidates = [zero, *(guess * (1 + offset * spacing) for offset in _OFFSETS)]
+        return (
+            self._next_step(numbers)
+            | dict(zip(_CANDIDATES, candidates, strict=True))
+            | {"guess": guess, "trend": trend, "spacing": spacing, "relief": self._relief(numbers)}
+            | {
+                "low": zero,
+                "low_count": zero,
+                "high": zero + math.inf,
+                "high_count": zero + numbers["weights"],
+            }
+            | {"searching": zero + 1}
+        )
+
+    def _relief(self, numbers: Inputs) -> Tensor:
+        """Lower the threshold of a tensor that is nearly empty, and raise it again once it no longer is."""
+        relief, kept = (
+            torch.where(numbers["relief"] > 0, numbers["relief"], 1),
+            numbers["size"] - numbers["zeros"],
+        )
+        share = numbers["least_zeros"] / numbers["weights"] * self.target.reached(numbers["progress"])
+        floor = _FLOOR * (1 - share) * numbers["size"]
+        lowered = 0.97 * torch.where(numbers["high"] > 0, numbers["threshold"] / numbers["high"], 1)
+        raised = torch.where(kept > 2 * floor + 1, (1.01 * relief).clamp(max=1), relief)
+        return torch.where((kept < floor) & (lowered > 0), lowered, raised)
+
+    def _narrow(self, numbers: Inputs) -> dict[str, Tensor]:
+        """Narrow the bracket by the group's counts, and set the threshold at its upper end."""
+        progress, searching = numbers["progress"], numbers["searching"] > 0
+        least = numbers["least_zeros"] * self.target.reached(progress)
+        on_ramp = least + (_EXCESS_ON_THE_RAMP * (numbers["weights"] - least)).clamp(min=1)
+        most = torch.where(
+            progress < 1, on_ramp + (numbers["most_zeros"] - numbers["least_zeros"]), numbers["most_zeros"]
+        )
+        low, low_count, high, high_count = (numbers[x] for x in ("low", "low_count", "high", "high_count"))
+        for candidate, count in zip(map(numbers.get, _CANDIDATES), map(numbers.get, _TOTALS), strict=True):
+            under = searching & (count < least) & (candidate >= low)
+            over = searching & (count >= least) & (candidate < high)
+            low, low_count = torch.where(under, candidate, low), torch.where(under, count, low_count)
+            high, high_count = torch.where(over, candidate, high), torch.where(over, count, high_count)
+
+        # A positive float's bits rise with its logarithm, so even steps in them suit a bracket of any width.
+        start, stop = (end.float().view(torch.int32) for end in (low, high))
+        candidates = {
+            name: (start + ((stop - start).float() * (place / (len(_CANDIDATES) + 1))).int()).view(
+                torch.float32
+            )
+            for place, name in enumerate(_CANDIDATES, start=1)
+        }
+        towards_high = (((least + most) / 2 - low_count) / (high_count - low_count).clamp(min=1)).clamp(
+            max=1.1
+        )
+        below_largest = numbers["largest"] * (1 - torch.finfo(high.dtype).eps)  # so that no tensor is emptied
+        return {name: candidate.to(high.dtype) for name, candidate in candidates.items()} | {
+            "low": low,
+            "low_count": low_count,
+            "high": high,
+            "high_count": high_count,
+            "searching": (searching & (high_count > most) & (stop - start > 1)).to(high.dtype),
+            "estimate": torch.where(high < math.inf, low + (high - low) * towards_high, low),
+            "threshold": torch.minimum(high * numbers["relief"], below_largest),
+        }
+
+    def _move(self, inputs: Inputs) -> dict[str, Tensor]:
+        maps = (
+            partial(x, threshold=inputs["threshold"]) for x in (self.target.weight_of, self.target.dual_of)
+        )
+        state = self._advanced(inputs, *maps)
+        return state | _counts(state["dual"].abs(), inputs) | {"largest": state["dual"].abs()}
+
+    def _prune(self, inputs: Inputs) -> dict[str, Tensor]:
+        dual, threshold = inputs["dual"], inputs["threshold"]
+        zeros = {"zeros": (dual.abs() <= threshold).to(dual.dtype)}
+        return (
+            self._weight(inputs, self.target.weight_of(dual, threshold)) | _counts(dual.abs(), inputs) | zeros
+        )
+
+
+def _counts(size: Tensor, numbers: Inputs) -> dict[str, Tensor]:
+    return {
+        count: (size <= numbers[candidate] * numbers["relief"]).to(size.dtype)
+        for count, candidate in zip(_COUNTS, _CANDIDATES, strict=True)
+    }
+
+
+def _prunable(counts: slice, size: int, table: Tensor) -> Tensor:
+    """Return each tensor's counts, less the largest weight, which it always keeps."""
+    return torch.minimum(table[:, counts], table[:, size, None] - 1)
