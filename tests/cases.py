@@ -1,8 +1,11 @@
 """Potentials and small tools that several test files share."""
 
+from dataclasses import dataclass
+
 import pytest
 import torch
 
+from smd import SMD, MirrorAdamW
 from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Potential, SpectralTables, Tabulated
 from smd.theory import Problem, SparseGaussian, optimal_potential
 
@@ -62,6 +65,38 @@ EVERY_KIND = [
     Entropy(),
     Exponential(),
 ]
+
+
+@dataclass(frozen=True)
+class Family:
+    """One of our optimizers and its counterpart in torch, both taking SGD's options, so that a test serves both."""
+
+    ours: type
+    theirs: type
+    momentum_key: str
+
+    def options(self, **options):
+        if self.ours is SMD:
+            return options
+        momentum = options.pop("momentum", 0.0)
+        kept = {name: value for name, value in options.items() if name not in ("dampening", "nesterov")}
+        return {"betas": (momentum, 0.99 if momentum else 0.0), "weight_decay": 0} | kept
+
+    def optimizer(self, params, **options):
+        return self.ours(params, **self.options(**options))
+
+    def counterpart(self, params, **options):
+        return self.theirs(params, **self.options(**options))
+
+    def direction(self, grad):
+        """Return the direction without momentum or decay."""
+        return grad if self.ours is SMD else grad / (grad.abs() + 1e-8)
+
+
+FAMILIES = {
+    "SMD": Family(SMD, torch.optim.SGD, "momentum_buffer"),
+    "MirrorAdamW": Family(MirrorAdamW, torch.optim.AdamW, "exp_avg"),
+}
 
 
 def slow(*cases):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from smd import SMD
 from smd._codegen import modules, program
+from tests.cases import FAMILIES, Family, slow
 
 
 def pytest_configure():
@@ -41,9 +41,10 @@ def one_thread():
 class Backend:
     device: str
     fused: bool
+    family: Family
 
-    def optimizer(self, params, *args, **options):
-        return SMD(params, *args, fused=self.fused, **options)
+    def optimizer(self, params, **options):
+        return self.family.optimizer(params, fused=self.fused, **options)
 
     def param(self, tensor):
         return tensor.detach().to(self.device, copy=True).requires_grad_()
@@ -66,7 +67,24 @@ def _interpret_tritons_own_functions(monkeypatch):
                 monkeypatch.setattr(patched, key, member)
 
 
-def _backend(name, monkeypatch):
+@pytest.fixture(params=["SMD", *slow("MirrorAdamW")])
+def family(request):
+    """Each optimizer in turn. A back end makes this one if the test uses the fixture, and else `SMD`."""
+    return FAMILIES[request.param]
+
+
+def pytest_collection_modifyitems(items):
+    """The interpreter is slow, and test_adamw.py covers Adam's direction in it."""
+    items[:] = [item for item in items if not ({"interpreter", "MirrorAdamW"} <= _ids(item))]
+
+
+def _ids(item):
+    return set(item.name.partition("[")[2].removesuffix("]").split("-"))
+
+
+def _backend(request, monkeypatch):
+    name = request.param
+    family = request.getfixturevalue("family") if "family" in request.fixturenames else FAMILIES["SMD"]
     if name == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     if name == "interpreter":
@@ -75,22 +93,22 @@ def _backend(name, monkeypatch):
         monkeypatch.setitem(program.BACKENDS, "cpu", "triton")
         # Triton chooses the interpreter as a kernel's module is imported, so these must not be shared.
         monkeypatch.setattr("smd._codegen.triton_kernel._import", modules.from_memory)
-    return Backend("cuda" if name == "cuda" else "cpu", fused=name != "reference")
+    return Backend("cuda" if name == "cuda" else "cpu", name != "reference", family)
 
 
 @pytest.fixture(params=["reference", "numba", pytest.param("interpreter", marks=pytest.mark.slow), "cuda"])
 def backend(request, monkeypatch):
     """Every way to take a step."""
-    return _backend(request.param, monkeypatch)
+    return _backend(request, monkeypatch)
 
 
 @pytest.fixture(params=["reference", "numba", "cuda"])
 def native(request, monkeypatch):
     """The ways that users take a step, for tests that would be too slow in the interpreter."""
-    return _backend(request.param, monkeypatch)
+    return _backend(request, monkeypatch)
 
 
 @pytest.fixture(params=["numba", "interpreter", "cuda"])
 def kernel(request, monkeypatch):
     """The fused ways to take a step."""
-    return _backend(request.param, monkeypatch)
+    return _backend(request, monkeypatch)

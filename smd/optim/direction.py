@@ -35,8 +35,10 @@ class Direction(Protocol):
         coefficient_names: The names of the coefficients.
         device_coefficients: Those that a user may keep in a tensor on the GPU.
         scalars: The numbers that each tensor keeps between steps, which start at zero.
+        normalised: Whether d is at most about 1 in size, so that the rate alone says how far a dual can move.
     """
 
+    normalised: ClassVar[bool]
     coefficient_names: ClassVar[tuple[str, ...]]
     device_coefficients: ClassVar[tuple[str, ...]]
     scalars: ClassVar[tuple[str, ...]]
@@ -80,6 +82,7 @@ class Momentum:
     coefficient_names: ClassVar[tuple[str, ...]] = ("weight_decay", "momentum", "gain", "persistence")
     device_coefficients: ClassVar[tuple[str, ...]] = ("weight_decay",)
     scalars: ClassVar[tuple[str, ...]] = ()
+    normalised: ClassVar[bool] = False
 
     @classmethod
     def of(cls, group: Mapping[str, Any]) -> Self:
@@ -127,6 +130,7 @@ class Adam:
     device_coefficients: ClassVar[tuple[str, ...]] = ("weight_decay", "gain1", "gain2", "log1", "log2")
     coefficient_names: ClassVar[tuple[str, ...]] = (*device_coefficients, "eps", "persistence")
     scalars: ClassVar[tuple[str, ...]] = ("step",)
+    normalised: ClassVar[bool] = True
 
     @classmethod
     def of(cls, group: Mapping[str, Any]) -> Self:

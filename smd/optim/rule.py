@@ -68,7 +68,7 @@ class Rule:
         automatic = self.scaling in ("fixed", "following")
         common = blank_program(self.direction, self.dtype, grad_dtype, self.stored, self.anchored)
         common = replace(common, scalars=scale.SCALARS * automatic + common.scalars)
-        units = ("curvature", "step_growth") if automatic else ("weight_unit", "dual_unit")
+        units = ("curvature", "step_growth", "degree") if automatic else ("weight_unit", "dual_unit")
         step = replace(
             common,
             per_tensor=self._next_scalars if automatic else self.direction.per_tensor,
@@ -105,7 +105,8 @@ class Rule:
 
     def _next_scalars(self, numbers: Inputs) -> dict[str, Tensor]:
         periodic = self.potential.homogeneous_degree() is None
-        scales = scale.next_scalars(numbers, self.scaling == "fixed", self.steep, periodic)
+        eased = self.direction.normalised and not (periodic or self.anchored)
+        scales = scale.next_scalars(numbers, self.scaling == "fixed", self.steep, periodic, eased)
         return scales | self.direction.per_tensor(numbers)
 
     def _numbers_ahead(self, numbers: Inputs) -> dict[str, Tensor]:

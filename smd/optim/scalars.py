@@ -50,7 +50,7 @@ def make_scalars(
             if not isinstance(scale, Sequence):
                 ahead = measured_ahead if param.numel() and not scale else 0
                 scale = scale_without_measurements(float(scale), ahead)
-            values |= zip(_SAVED_WITH_SCALE, scale, strict=True)
+            values |= zip(_SAVED_WITH_SCALE, scale, strict=False)
         numbers = [values.get(name, 0.0) for name in names]
         vector = torch.tensor(numbers, dtype=state_dtype(param.dtype), device="cpu").to(param.device)
         vector = vector.expand(shape).contiguous()

@@ -32,6 +32,7 @@ SCALARS = (
     "slope",
     "largest_weight",
     "largest_step",
+    "travel",
     "size",
 )
 SIZE: dict[str, Reduction] = {"squares": "sum", "slope": "sum"}
@@ -44,7 +45,9 @@ _PERIOD = 32  # steps between changes of the scale, where each change means comp
 _SLACK = 0.8  # the share of its floor to which the scale may fall behind in between
 
 
-def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic: bool) -> dict[str, Tensor]:
+def next_scalars(
+    numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic: bool, eased: bool
+) -> dict[str, Tensor]:
     """Return the new scalars, and the scales of this step and of the last one as "now" and "before".
 
     Args:
@@ -52,6 +55,7 @@ def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic:
         fixed: Whether the scale keeps its first value.
         steep: Whether g may be above 0.
         periodic: Whether to change the scale only at every few steps, unless it is too low.
+        eased: Whether the scale of a power is held down until the steps have added up. See `_easing`.
     """
     scale, countdown, lr = numbers["scale"], numbers["countdown"], numbers["lr"]
     rms, started = _finite(numbers["squares"] / numbers["size"]).sqrt(), scale > 0
@@ -76,6 +80,9 @@ def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic:
             torch.where((countdown < 0) & (scale >= _SLACK * floor), scale, target) if periodic else target
         )
         new = {"target": target, "floor": floor}
+        if eased:
+            new["travel"] = numbers["travel"] + torch.where(rms > 0, lr / rms, 1)
+            proposed = proposed * _easing(new["travel"], numbers["degree"])
     # The countdown falls to zero, and from there goes round the period.
     new |= {"scale": proposed, "countdown": torch.where(countdown > 1 - _PERIOD, countdown - 1, 0)}
 
@@ -112,6 +119,21 @@ def limited(weight: Tensor, moved: Tensor, move: Move, numbers: Mapping[str, Any
     allowed, size = numbers["now"] / numbers["step_growth"], move.direction.abs()
     bound = weight.abs() + numbers["lr"] * size + 3 * _HEADROOM * allowed
     return where_likely(size <= 1.5 * allowed / numbers["lr"], moved, moved.clamp(-bound, bound))
+
+
+def _easing(travel: Tensor, degree: float | Tensor) -> Tensor:
+    """Return the factor on s that keeps ℓp from moving a tensor further than ℓ2 would have.
+
+    Let a dual move by L, in units of the tensor's size. For large p, the weights below some J then jump to J,
+    where J^(p − 1) = (p − 1)·s^(p − 2)·L. They are a share J of all, so the mean squared change is J³, and
+    this sets that to L². Up to p = 2.5 the factor is 1.
+    """
+    above = (degree * torch.ones_like(travel) - 2).clamp(min=0.5)
+    logarithm = ((2 * above - 1) / 3 * (EASE[0] * travel).log() - EASE[1] * (2 * above).log() ) / above
+    return logarithm.clamp(-10, 0).exp()
+
+
+EASE = [1.0, 0.0]
 
 
 def _finite(number: Tensor) -> Tensor:

@@ -101,6 +101,7 @@ class Settings:
         self.coefficients = {
             "curvature": curvature,
             "step_growth": growth,
+            "degree": self.potential.homogeneous_degree() or 2.0,
             "weight_unit": unit,
             "dual_unit": unit / curvature,
             **self._hyperparameters,

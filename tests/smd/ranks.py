@@ -15,30 +15,39 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Replicate, distribute_tensor
 
-from smd import SMD, total_potential
-from smd.potentials import Lp, Weighted
+from smd import SMD, group_parameters, total_potential
+from smd.potentials import Lp, Quantized, Sparse, Weighted
+from tests.cases import FAMILIES
 
-POTENTIALS = {"recomputed": Lp(3), "stored": Lp(1.2)}
 STEPS, STOP = 20, 3  # the first 16 steps are measured ahead
+CASES = {
+    "recomputed": ("SMD", {"potential": Lp(3)}),
+    "stored": ("SMD", {"potential": Lp(1.2)}),
+    "adamw": ("MirrorAdamW", {"potential": Lp(3)}),
+    "anchored": ("MirrorAdamW", {"potential": Lp(1.5), "anchored": True}),
+    "sparse": ("SMD", {"potential": Sparse(0.6, 16)}),
+    "blocks": ("MirrorAdamW", {"potential": Sparse(0.5, 16, block=2)}),
+    "channels": ("SMD", {"potential": Sparse(0.5, 16, by="channel")}),
+    "grid": ("SMD", {"potential": Quantized(2, 16)}),
+    "rows": ("MirrorAdamW", {"potential": Quantized(4, 16, by="channel")}),
+}
 
 
-def options(potential, fused):
-    return {
-        "lr": 0.05,
-        "momentum": 0.9,
-        "weight_decay": 0.01,
-        "potential": POTENTIALS[potential],
-        "fused": fused,
-    }
+def optimizer_for(model, case, fused, wrap=lambda params, kind, **options: kind(params, **options)):
+    family, options = FAMILIES[CASES[case][0]], CASES[case][1]
+    params = group_parameters(model, exclude="2") if case == "blocks" else list(model.parameters())
+    return wrap(params, family.ours, **family.options(lr=0.05, momentum=0.9, weight_decay=0.01, fused=fused), **options)
 
 
-def network(seed=0):
+def network(case, seed=0):
     """Its rows split unevenly, the last layer leaves a rank no row, and the halves differ in size."""
     torch.manual_seed(seed)
     model = nn.Sequential(nn.Linear(4, 7), nn.Tanh(), nn.Linear(7, 6), nn.Tanh(), nn.Linear(6, 1, bias=False))
     model[0].weight.data[:4] *= 3
     model[0].bias.data[:4] = 0.5  # constant on the first rank alone
     nn.init.zeros_(model[2].bias)
+    if case == "channels":
+        group_parameters(model, example_input=torch.ones(1, 4))  # before any sharding
     return model.double()
 
 
@@ -51,17 +60,23 @@ def train(model, optimizer, steps, rank=0, ranks=1):
         optimizer.step()
 
 
-def ddp(rank, folder, **settings):
-    model = network()
+def report(model, optimizer):
+    """Return what the logging functions say."""
+    progress = optimizer.progress()
+    return list(progress[0]) if progress else total_potential(model, optimizer)
+
+
+def ddp(rank, folder, case, fused):
+    model = network(case)
     wrapped = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    train(wrapped, SMD(model.parameters(), **settings), range(STEPS), rank, 2)
+    train(wrapped, optimizer_for(model, case, fused), range(STEPS), rank, 2)
     return {"whole": model.state_dict()}
 
 
-def zero(rank, folder, **settings):
+def zero(rank, folder, case, fused):
     def build(seed):
-        model = network(seed=seed)
-        optimizer = ZeroRedundancyOptimizer(model.parameters(), SMD, **settings)
+        model = network(case, seed=seed)
+        optimizer = optimizer_for(model, case, fused, ZeroRedundancyOptimizer)
         return nn.parallel.DistributedDataParallel(model), optimizer
 
     model, optimizer = build(0)
@@ -87,12 +102,12 @@ def load(model, optimizer, folder):
     )
 
 
-def fsdp(rank, folder, **settings):
+def fsdp(rank, folder, case, fused):
     def build(seed):
-        model, mesh = network(seed=seed), init_device_mesh("cpu", (2,))
+        model, mesh = network(case, seed=seed), init_device_mesh("cpu", (2,))
         for module in (model[0], model):
             fully_shard(module, mesh=mesh)
-        return model, SMD(model.parameters(), **settings)
+        return model, optimizer_for(model, case, fused)
 
     def gathered(model):
         return {name: tensor.full_tensor() for name, tensor in model.state_dict().items()}
@@ -106,16 +121,16 @@ def fsdp(rank, folder, **settings):
     twin, resumed = build(1)
     load(twin, resumed, folder)
     train(twin, resumed, range(STOP, STEPS), rank, 2)
-    return {"whole": gathered(model), "resumed": gathered(twin), "total": total_potential(model, optimizer)}
+    return {"whole": gathered(model), "resumed": gathered(twin), "report": report(model, optimizer)}
 
 
-def partial_sums(rank, folder, **settings):
+def partial_sums(rank, folder, case, fused):
     """Under tensor parallelism a replicated weight's gradient can be a sum that is still to be taken."""
     mesh, start = init_device_mesh("cpu", (2,)), torch.linspace(-1, 2, 5)
     param, whole = nn.Parameter(distribute_tensor(start.clone(), mesh, [Replicate()])), start.clone()
     param.grad, whole.grad = DTensor.from_local((1 + rank) * start, mesh, [Partial()]), 3 * start
     for own in (param, whole):
-        SMD([own], **settings).step()
+        SMD([own], lr=0.05, potential=Lp(3), fused=fused).step()
     try:
         SMD([param], potential=Weighted(Lp(2), torch.ones(5)))
     except ValueError as error:
@@ -127,10 +142,10 @@ def main(rank, folder):
     store = (folder / "store").as_uri()
     dist.init_process_group("gloo", store, timedelta(seconds=120), world_size=2, rank=rank)
     results = {}
-    for stack, potential, fused in product((ddp, zero, fsdp, partial_sums), POTENTIALS, (True, False)):
-        own = folder / f"{stack.__name__}-{potential}-{fused}"
+    for stack, case, fused in product((ddp, zero, fsdp, partial_sums), CASES, (True, False)):
+        own = folder / f"{stack.__name__}-{case}-{fused}"
         own.mkdir(exist_ok=True)
-        results[own.name] = stack(rank, own, **options(potential, fused))
+        results[own.name] = stack(rank, own, case, fused)
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 

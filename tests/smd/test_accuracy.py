@@ -5,7 +5,6 @@ import math
 import pytest
 import torch
 
-from smd import SMD
 from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
 from tests.cases import EVERY_KIND, OPTIMAL, descend, distance, inside, name_of, slow
 
@@ -104,7 +103,7 @@ def test_the_other_potentials_follow_float64(backend, potential, lr, momentum, d
     "dtype", [torch.float32, *slow(torch.float16, torch.bfloat16, torch.float64)], ids=str
 )
 @pytest.mark.parametrize("potential", EVERY_KIND, ids=name_of)
-def test_a_zero_update_keeps_every_bit(backend, potential, dtype):
+def test_a_zero_update_keeps_every_bit(family, backend, potential, dtype):
     start = inside(potential, (torch.randn(300).sign() * torch.logspace(-6, 0, 300)).to(dtype))
     start[0] = 1 if potential == Entropy() else -0.0
     param = backend.param(start)
@@ -126,12 +125,12 @@ def test_updates_too_small_for_a_16_bit_weight_add_up(backend, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, *slow(torch.float16)], ids=str)
 @pytest.mark.parametrize("potential", EVERY_KIND, ids=name_of)
-def test_16_bit_weights_follow_float64_through_tiny_updates_and_a_resume(native, potential, dtype):
+def test_16_bit_weights_follow_float64_through_tiny_updates_and_a_resume(family, native, potential, dtype):
     start = (1 + 0.1 * torch.rand(50)).to(dtype)
     param, exact = native.param(start), start.double()
     options = {"lr": torch.finfo(dtype).eps / 32, "momentum": 0.5, "potential": potential, "scale": 1.0}
     param.grad, exact.grad = -torch.ones_like(param), -torch.ones_like(exact)
-    optimizer, reference = native.optimizer([param], **options), SMD([exact], fused=False, **options)
+    optimizer, reference = native.optimizer([param], **options), family.optimizer([exact], fused=False, **options)
     for step in range(400):
         optimizer.step()
         reference.step()

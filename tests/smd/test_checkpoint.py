@@ -32,7 +32,7 @@ VARYING = [Weighted(Lp(3), torch.linspace(1, 2, 100)), ElasticNet(torch.linspace
 @pytest.mark.parametrize("model_first", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, *slow(torch.bfloat16)], ids=str)
 @pytest.mark.parametrize("potential", EVERY_KIND + VARYING, ids=name_of)
-def test_resuming_is_bitwise_equal_to_never_stopping(backend, potential, dtype, model_first):
+def test_resuming_is_bitwise_equal_to_never_stopping(family, backend, potential, dtype, model_first):
     params = [backend.param(inside(potential, torch.randn(100)).to(dtype)) for _ in range(2)]
     optimizer = backend.optimizer(params, potential=potential, dampening=0.1, **RECIPE)
     descend(optimizer, params[:1], 3)
@@ -52,7 +52,7 @@ def test_resuming_is_bitwise_equal_to_never_stopping(backend, potential, dtype, 
 
 
 @pytest.mark.parametrize("potential", [Lp(1.1), Lp(10), ElasticNet(0.5), Hypentropy(0.1)], ids=repr)
-def test_resuming_at_every_step_of_a_moving_scale_changes_no_bit(native, potential):
+def test_resuming_at_every_step_of_a_moving_scale_changes_no_bit(family, native, potential):
     params, twins = (
         [native.param(torch.linspace(-size, size, 5000)) for size in (0, 0.01)] for _ in range(2)
     )
@@ -64,7 +64,7 @@ def test_resuming_at_every_step_of_a_moving_scale_changes_no_bit(native, potenti
     assert_close(twins, params, rtol=0, atol=0)
 
 
-def test_an_optimizer_goes_back_to_its_own_checkpoint(backend):
+def test_an_optimizer_goes_back_to_its_own_checkpoint(family, backend):
     param = backend.param(torch.randn(100))
     optimizer = backend.optimizer([param], potential=Lp(1.1), **RECIPE)
     descend(optimizer, [param], 3)
@@ -109,10 +109,10 @@ def test_a_checkpoint_of_each_version_loads(file, own):
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 @pytest.mark.parametrize("potential", [Lp(1.1), Lp(3), SKEWED], ids=name_of)
-def test_a_distributed_checkpoint_loads_into_a_model_that_was_left_empty(tmp_path, potential):
+def test_a_distributed_checkpoint_loads_into_a_model_that_was_left_empty(family, tmp_path, potential):
     """Torch takes a step at rate 0 on the empty model, to learn which entries to read."""
     model = torch.nn.Linear(5, 3)
-    optimizer = SMD(model.parameters(), potential=potential, **RECIPE)
+    optimizer = family.optimizer(model.parameters(), potential=potential, **RECIPE)
     descend(optimizer, list(model.parameters()), 3)
     dcp.save(
         dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True)),
@@ -121,7 +121,7 @@ def test_a_distributed_checkpoint_loads_into_a_model_that_was_left_empty(tmp_pat
 
     twin = torch.nn.Linear(5, 3, device="meta").to_empty(device="cpu")
     twin.weight.data.fill_(torch.nan), twin.bias.data.fill_(1e9)
-    resumed = SMD(twin.parameters(), potential=potential, **RECIPE)
+    resumed = family.optimizer(twin.parameters(), potential=potential, **RECIPE)
     ranks.load(twin, resumed, tmp_path)
     descend(optimizer, list(model.parameters()), 20)
     descend(resumed, list(twin.parameters()), 20)
@@ -156,7 +156,7 @@ class Wrapper(torch.optim.Optimizer):
     """Shares the groups and the state of another optimizer, as sharpness-aware minimisation does."""
 
     def __init__(self, params, make, **options):
-        super().__init__(params, options)
+        super().__init__(params, {})
         self.inner = make(self.param_groups, **options)
         self.param_groups, self.state = self.inner.param_groups, self.inner.state
 
@@ -172,7 +172,7 @@ class Wrapper(torch.optim.Optimizer):
     "keep", [saved_and_loaded, lambda x: copy.deepcopy(x.state_dict())], ids=["file", "copy"]
 )
 @pytest.mark.parametrize("potential", [Lp(2), Lp(1.1), Lp(3), SKEWED], ids=name_of)
-def test_a_wrapper_that_loads_our_state_itself_resumes_16_bit_weights_bitwise(native, potential, keep):
+def test_a_wrapper_that_loads_our_state_itself_resumes_16_bit_weights_bitwise(family, native, potential, keep):
     param = native.param(torch.randn(100).bfloat16())
     optimizer = Wrapper([param], native.optimizer, potential=potential, **RECIPE)
     descend(optimizer, [param], 3)
@@ -184,14 +184,14 @@ def test_a_wrapper_that_loads_our_state_itself_resumes_16_bit_weights_bitwise(na
     assert {type(x) for x in optimizer.inner.state_dict()["state"][0].values()} <= {torch.Tensor, tuple}
 
 
-def test_an_sgd_checkpoint_loads_with_its_momentum(backend):
+def test_a_checkpoint_of_torchs_optimizer_loads_with_its_momentum(family, backend):
     param = torch.randn(5, device=backend.device)
-    sgd = torch.optim.SGD([param], dampening=0.5, **RECIPE)
-    descend(sgd, [param], 3)
+    theirs = family.counterpart([param], dampening=0.5, **RECIPE)
+    descend(theirs, [param], 3)
     twin = param.clone()
     optimizer = backend.optimizer([twin])
-    optimizer.load_state_dict(sgd.state_dict())
-    descend(sgd, [param], 3)
+    optimizer.load_state_dict(theirs.state_dict())
+    descend(theirs, [param], 3)
     descend(optimizer, [twin], 3)
     assert_close(twin, param)
 
@@ -253,7 +253,7 @@ def test_hooks_see_plain_data_and_float32_state_and_their_changes_stand():
     "duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"]
 )
 @pytest.mark.parametrize("potential", [SKEWED, Exponential(), *VARYING], ids=name_of)
-def test_a_copy_trains_its_own_tensors(backend, duplicate, potential):
+def test_a_copy_trains_its_own_tensors(family, backend, duplicate, potential):
     param = backend.param(torch.randn(100))
     optimizer = backend.optimizer([param], potential=potential, **RECIPE)
     descend(optimizer, [param], 3)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.optim import SGD, lr_scheduler
+from torch.optim import lr_scheduler
 from torch.testing import assert_close
 
 from smd import SMD
@@ -26,7 +26,7 @@ SCHEDULES = {
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("tensors", [False, True], ids=["floats", "tensors"])
-def test_a_scheduler_drives_it_as_it_does_sgd(backend, schedule, tensors):
+def test_a_scheduler_drives_it_as_it_does_torchs(family, backend, schedule, tensors):
     def run(make, number):
         param = backend.param(torch.ones(3))
         optimizer = make([param], lr=number(0.1), momentum=0.9, weight_decay=number(0.25))
@@ -37,10 +37,10 @@ def test_a_scheduler_drives_it_as_it_does_sgd(backend, schedule, tensors):
         return param
 
     number = (lambda x: torch.tensor(x, device=backend.device)) if tensors else float
-    assert_close(run(backend.optimizer, number), run(SGD, float))
+    assert_close(run(backend.optimizer, number), run(family.counterpart, float))
 
 
-def test_a_new_rate_builds_no_kernel_and_no_tables(kernel, monkeypatch):
+def test_a_new_rate_builds_no_kernel_and_no_tables(family, kernel, monkeypatch):
     param = kernel.param(torch.randn(5))
     optimizer = kernel.optimizer([param], momentum=0.9, weight_decay=0.1, potential=Lp(3))
     descend(optimizer, [param], 1)
@@ -53,7 +53,7 @@ def test_a_new_rate_builds_no_kernel_and_no_tables(kernel, monkeypatch):
         assert torch.equal(param, before) == (lr == 0)
 
 
-def test_a_group_added_later_trains_as_it_would_alone(backend):
+def test_a_group_added_later_trains_as_it_would_alone(family, backend):
     first, late, alone = (backend.param(torch.linspace(-1, 2, 5)) for _ in range(3))
     optimizer = backend.optimizer([("first", first)], lr=0.1, momentum=0.9, potential=Lp(3))
     descend(optimizer, [first], 2)
@@ -81,7 +81,7 @@ def test_a_step_can_run_inside_the_backward_pass(backend):
     assert param.item() == 1
 
 
-def test_a_first_step_in_inference_mode_does_not_stop_later_ones(backend):
+def test_a_first_step_in_inference_mode_does_not_stop_later_ones(family, backend):
     def run(inference):
         param = backend.param(torch.linspace(-1, 2, 5))
         optimizer = backend.optimizer([param], momentum=0.9, potential=Lp(1.1))
@@ -94,7 +94,7 @@ def test_a_first_step_in_inference_mode_does_not_stop_later_ones(backend):
 
 
 @pytest.mark.parametrize("clip", [False, True])
-def test_a_grad_scaler_skips_the_steps_that_overflow_and_changes_no_other(backend, clip):
+def test_a_grad_scaler_skips_the_steps_that_overflow_and_changes_no_other(family, backend, clip):
     def run(scaled):
         param = backend.param(torch.linspace(-1, 2, 20))
         optimizer = backend.optimizer([param], lr=0.1, momentum=0.9, dampening=0.5, potential=Lp(1.1))

@@ -39,7 +39,7 @@ def convolution(device):
 
 @pytest.mark.parametrize("edit", EDITS)
 @pytest.mark.parametrize("potential", [Lp(1.1), Lp(3), SKEWED, ElasticNet(0.1)], ids=repr)
-def test_an_edit_to_the_weights_stands(backend, potential, edit):
+def test_an_edit_to_the_weights_stands(family, backend, potential, edit):
     model = convolution(backend.device)
     param = model.weight
     param.data += param.sign()  # so that no weight is at ElasticNet's zero, where its dual is hidden
@@ -48,25 +48,25 @@ def test_an_edit_to_the_weights_stands(backend, potential, edit):
     EDITS[edit](model)
     edited = param.detach().double().clone()
     descend(optimizer, [param], 1)
-    expected = potential.inverse(potential.mirror(edited) - 0.1 * param.grad.double())
+    expected = potential.inverse(potential.mirror(edited) - 0.1 * family.direction(param.grad.double()))
     assert_close(param.detach().double(), expected, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("dtypes", [(torch.float32, torch.bfloat16), (torch.float16, torch.float32)], ids=str)
-def test_a_model_changes_its_precision_and_keeps_its_momentum(native, dtypes):
+def test_a_model_changes_its_precision_and_keeps_its_momentum(family, native, dtypes):
     model = convolution(native.device).to(dtypes[0])
     exact = model.weight.detach().double()
-    optimizer, reference = native.optimizer(model.parameters(), **RECIPE), torch.optim.SGD([exact], **RECIPE)
+    optimizer, reference = native.optimizer(model.parameters(), **RECIPE), family.counterpart([exact], **RECIPE)
     for dtype in (*dtypes, dtypes[0]):
         model.to(dtype)
         descend(optimizer, [model.weight], 3)
         descend(reference, [exact], 3)
     assert_close(model.weight.double(), exact, rtol=2 * max(torch.finfo(x).eps for x in dtypes), atol=5e-3)
-    assert optimizer.state[model.weight]["momentum_buffer"].dtype == torch.float32
+    assert optimizer.state[model.weight][family.momentum_key].dtype == torch.float32
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_swapping_an_average_in_and_out_leaves_no_trace(backend, dtype):
+def test_swapping_an_average_in_and_out_leaves_no_trace(family, backend, dtype):
     def run(swap):
         param = backend.param(torch.linspace(-1, 1, 50).to(dtype))
         optimizer = backend.optimizer([param], potential=ElasticNet(), **RECIPE)
@@ -88,7 +88,7 @@ def test_weights_loaded_before_the_first_step_set_the_scale(backend):
     assert optimizer.state[model.weight]["scale"] == pytest.approx(0.25)
 
 
-def test_a_parameter_that_is_replaced_gets_the_steps_and_the_old_one_is_freed(backend):
+def test_a_parameter_that_is_replaced_gets_the_steps_and_the_old_one_is_freed(family, backend):
     optimizer = backend.optimizer([backend.param(torch.randn(5))], potential=Lp(3), **RECIPE)
     params = optimizer.param_groups[0]["params"]
     descend(optimizer, params, 2)
@@ -99,21 +99,21 @@ def test_a_parameter_that_is_replaced_gets_the_steps_and_the_old_one_is_freed(ba
     assert (params[0] != 1).all()
 
 
-def test_state_that_is_offloaded_is_freed_at_once(kernel):
+def test_state_that_is_offloaded_is_freed_at_once(family, kernel):
     param = kernel.param(torch.randn(5))
     optimizer = kernel.optimizer([param], **RECIPE)
     descend(optimizer, [param], 2)
     state = optimizer.state[param]
-    old, state["momentum_buffer"] = (
-        weakref.ref(state["momentum_buffer"]),
-        state["momentum_buffer"].cpu().clone(),
+    old, state[family.momentum_key] = (
+        weakref.ref(state[family.momentum_key]),
+        state[family.momentum_key].cpu().clone(),
     )
     assert old() is None
     descend(optimizer, [param], 1)
-    assert state["momentum_buffer"].device == param.device
+    assert state[family.momentum_key].device == param.device
 
 
-def test_a_change_of_potential_keeps_the_weights(backend):
+def test_a_change_of_potential_keeps_the_weights(family, backend):
     param = backend.param(torch.randn(50))
     optimizer = backend.optimizer([param], potential=Lp(1.1), **RECIPE)
     descend(optimizer, [param], 3)
@@ -152,18 +152,18 @@ def test_an_edit_to_a_tensor_inside_the_potential_takes_effect(backend, make):
     assert param.tolist() == [[-1.5, -0.75]] * 2
 
 
-def test_replaced_or_cleared_state_is_noticed(backend):
+def test_replaced_or_cleared_state_is_noticed(family, backend):
     def run(make):
         param = backend.param(torch.ones(5))
         optimizer = make([param], dampening=0.5, **RECIPE)
         descend(optimizer, [param], 3)
-        optimizer.state[param]["momentum_buffer"] = torch.full_like(param, 2)
+        optimizer.state[param][family.momentum_key] = torch.full_like(param, 2)
         descend(optimizer, [param], 2)
         optimizer.state.clear()
         descend(optimizer, [param], 2)
         return param
 
-    assert_close(run(backend.optimizer), run(torch.optim.SGD))
+    assert_close(run(backend.optimizer), run(family.counterpart))
 
 
 def test_a_changed_potential_takes_effect(backend):

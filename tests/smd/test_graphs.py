@@ -9,19 +9,20 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 from smd import SMD
-from smd.potentials import ElasticNet, Lp
+from smd.potentials import ElasticNet, Lp, Quantized, Sparse
 from tests.cases import OPTIMAL, descend
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+TARGETS = [Sparse(0.8, 30), Sparse(0.5, 30, block=4), Quantized(1, 30), Quantized(4, 30, by="channel")]
 RECIPE = {"momentum": 0.9, "dampening": 0.1, "weight_decay": 0.01}
 
 
 class Training:
-    def __init__(self, device, **options):
+    def __init__(self, family, device, **options):
         torch.manual_seed(0)
         self.model = nn.Sequential(nn.Linear(8, 300), nn.Tanh(), nn.Linear(300, 1)).to(device)
         self.x = torch.randn(16, 8, device=device)
-        self.optimizer = SMD(self.model.parameters(), **RECIPE, **options)
+        self.optimizer = family.optimizer(self.model.parameters(), **RECIPE, **options)
 
     def step(self):
         loss = self.model(self.x).sin().mean()
@@ -43,10 +44,10 @@ class Training:
         return graph.replay
 
 
-def test_a_compiled_training_step_is_the_same_and_a_new_rate_compiles_nothing(native):
+def test_a_compiled_training_step_is_the_same_and_a_new_rate_compiles_nothing(family, native):
     torch.compiler.reset()
     counter = CompileCounterWithBackend("inductor" if native.device == "cuda" else "aot_eager")
-    eager, compiled = (Training(native.device, fused=native.fused, potential=Lp(1.5)) for _ in range(2))
+    eager, compiled = (Training(family, native.device, fused=native.fused, potential=Lp(1.5)) for _ in range(2))
     step, counts = torch.compile(compiled.step, backend=counter), []
     for lr in (0.01, 0.01, 0.02, 0.03, 0.0, 0.005):
         for training in (eager, compiled):
@@ -58,7 +59,7 @@ def test_a_compiled_training_step_is_the_same_and_a_new_rate_compiles_nothing(na
     assert counts[1] == counts[-1] > 0
 
 
-def test_a_compiled_optimizer_step_is_the_same_step(backend):
+def test_a_compiled_optimizer_step_is_the_same_step(family, backend):
     def run(wrap):
         param = backend.param(torch.ones(3))
         param.grad = torch.arange(3.0, device=backend.device)
@@ -72,10 +73,10 @@ def test_a_compiled_optimizer_step_is_the_same_step(backend):
 
 @needs_gpu
 @pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize("potential", [Lp(2), Lp(1.1), Lp(3), ElasticNet(0.1), OPTIMAL], ids=repr)
-def test_cuda_graphs_follow_a_tensor_rate_among_eager_steps_and_each_other(potential, fused):
+@pytest.mark.parametrize("potential", [Lp(2), Lp(1.1), Lp(3), ElasticNet(0.1), OPTIMAL, *TARGETS], ids=repr)
+def test_cuda_graphs_follow_a_tensor_rate_among_eager_steps_and_each_other(family, potential, fused):
     eager, graphed = (
-        Training("cuda", fused=fused, potential=potential, lr=torch.tensor(0.01, device="cuda"))
+        Training(family, "cuda", fused=fused, potential=potential, lr=torch.tensor(0.01, device="cuda"))
         for _ in range(2)
     )
     eager.step()
@@ -94,8 +95,8 @@ def test_cuda_graphs_follow_a_tensor_rate_among_eager_steps_and_each_other(poten
 
 
 @needs_gpu
-def test_a_cuda_graph_is_captured_after_a_checkpoint_has_undone_the_warm_up():
-    eager, graphed = (Training("cuda", potential=OPTIMAL, lr=0.01) for _ in range(2))
+def test_a_cuda_graph_is_captured_after_a_checkpoint_has_undone_the_warm_up(family):
+    eager, graphed = (Training(family, "cuda", potential=OPTIMAL, lr=0.01) for _ in range(2))
     eager.step()
     graphed.warm_up()
     graphed.warm_up()

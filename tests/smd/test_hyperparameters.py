@@ -69,13 +69,13 @@ def test_a_new_value_at_every_step_compiles_at_most_once_more_and_keeps_the_weig
 
 
 @pytest.mark.parametrize("name", SCHEDULES)
-def test_under_the_default_scale_the_tables_stay_too(kernel, built, monkeypatch, name):
+def test_under_the_default_scale_the_tables_stay_too(family, kernel, built, monkeypatch, name):
     param, exact = kernel.param(torch.linspace(-1, 2, 200)), torch.linspace(-1, 2, 200, dtype=torch.float64)
     optimizer = kernel.optimizer([param], **RECIPE)
     anneal(optimizer, param, SCHEDULES[name], range(3))
     monkeypatch.setattr(FusedBatch, "prepare", None)
     anneal(optimizer, param, SCHEDULES[name], range(3, 20))
-    anneal(SMD([exact], fused=False, **RECIPE), exact, SCHEDULES[name], range(20))
+    anneal(family.optimizer([exact], fused=False, **RECIPE), exact, SCHEDULES[name], range(20))
     assert len(built) <= 2
     assert distance(param, exact) < 1e-4
 
@@ -103,7 +103,7 @@ def test_a_p_that_has_settled_gets_its_quick_form_back(built):
 
 @pytest.mark.parametrize("set_before_saving", [False, True])
 @pytest.mark.parametrize("stop", [2, 3, 5])
-def test_resuming_in_a_schedule_of_p_is_bitwise(native, stop, set_before_saving):
+def test_resuming_in_a_schedule_of_p_is_bitwise(family, native, stop, set_before_saving):
     def schedule(step):
         return Lp(3 - min(max(step - 1, 0), 3) / 2)
 

@@ -120,7 +120,7 @@ def test_16_bit_weights_keep_their_small_updates_while_the_scale_moves(native, p
 
 
 @pytest.mark.parametrize("potential", [Lp(1.1), Lp(10), ElasticNet(0.5), OPTIMAL], ids=name_of)
-def test_an_optimizer_for_each_tensor_gives_the_same_bits(native, potential):
+def test_an_optimizer_for_each_tensor_gives_the_same_bits(family, native, potential):
     def run(split):
         torch.manual_seed(0)
         params = [native.param(size * torch.randn(5000)) for size in (1, 0, 1e-6, 0.02)]

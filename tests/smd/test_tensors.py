@@ -48,11 +48,11 @@ def test_a_weight_and_its_gradient_may_each_have_any_layout(backend, layout):
         assert param.stride() == strides
 
 
-def test_a_tensor_without_a_gradient_keeps_its_bits_its_state_and_its_version(backend):
+def test_a_tensor_without_a_gradient_keeps_its_bits_its_state_and_its_version(family, backend):
     params = [backend.param(torch.randn(size)) for size in (3, 5000, 0, 7)]
     twins = [param.detach().clone() for param in params]
     options = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.1, "dampening": 0.5}
-    optimizer, sgd = backend.optimizer(params, **options), torch.optim.SGD(twins, **options)
+    optimizer, sgd = backend.optimizer(params, **options), family.counterpart(twins, **options)
     for used in ([], [1], [0, 1, 2], [0], [], [1, 3], [0, 1, 2, 3], [2], [3]):
         versions = [param._version for param in params]
         for own, tensors in ((optimizer, params), (sgd, twins)):
@@ -94,7 +94,7 @@ def test_tensors_that_overlap_in_memory_each_take_their_step(native):
     assert torch.equal(storage.cpu(), torch.tensor([-40.0, -60.0, -20.0]).repeat_interleave(100_000))
 
 
-def test_a_group_may_mix_dtypes_and_devices(native):
+def test_a_group_may_mix_dtypes_and_devices(family, native):
     kinds = [
         (device, dtype)
         for device in {"cpu", native.device}
@@ -121,7 +121,7 @@ def test_a_float32_gradient_of_a_16_bit_weight_is_not_rounded(backend):
 
 
 @pytest.mark.parametrize("options", [{}, {"momentum": 0.9}, {"weight_decay": 0.1}], ids=str)
-def test_sparse_gradients_act_as_dense_ones(backend, options):
+def test_sparse_gradients_act_as_dense_ones(family, backend, options):
     def run(sparse):
         torch.manual_seed(0)
         table = nn.Embedding(6, 3, sparse=sparse).to(backend.device)

@@ -1,4 +1,4 @@
-"""SMD under Lightning and the Hugging Face Trainer, each stopped and resumed from its own checkpoint."""
+"""Our optimizers under Lightning and the Hugging Face Trainer, each stopped and resumed from its own checkpoint."""
 
 import lightning
 import pytest
@@ -9,15 +9,15 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
 from torch.testing import assert_close
 
-from smd import SMD, group_parameters
-from smd.potentials import ElasticNet, Lp
-from tests.cases import SKEWED
+from smd import group_parameters
+from smd.potentials import ElasticNet, Lp, Quantized, Sparse
+from tests.cases import FAMILIES, SKEWED
 
 RECIPE = {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.01}
 
 
 class Regression(lightning.LightningModule):
-    def __init__(self, potential, fused):
+    def __init__(self, potential, fused, family="SMD"):
         super().__init__()
         self.save_hyperparameters()
         torch.manual_seed(0)
@@ -27,18 +27,19 @@ class Regression(lightning.LightningModule):
         return (self.net(x) - x[:, :1].sin()).square().mean()
 
     def configure_optimizers(self):
-        optimizer = SMD(group_parameters(self), **self.hparams, **RECIPE)
+        options = dict(self.hparams)
+        optimizer = FAMILIES[options.pop("family")].optimizer(group_parameters(self), **options, **RECIPE)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=12)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")
-@pytest.mark.parametrize(("precision", "potential"), [("32-true", SKEWED), ("bf16-true", Lp(1.1))], ids=str)
-def test_lightning(native, tmp_path, precision, potential):
+@pytest.mark.parametrize(("precision", "potential"), [("32-true", SKEWED), ("bf16-true", Lp(1.1)), pytest.param("32-true", Quantized(4, 12), marks=pytest.mark.slow)], ids=str)
+def test_lightning(family, native, tmp_path, precision, potential):
     batches = torch.utils.data.DataLoader(torch.randn(32, 4), batch_size=8)
 
     def fit(epochs, checkpoint=None):
-        model = Regression(potential, native.fused)
+        model = Regression(potential, native.fused, family.ours.__name__)
         trainer = lightning.Trainer(
             accelerator=native.device,
             devices=1,
@@ -97,7 +98,8 @@ def test_lightnings_command_line_reruns_the_config_that_it_saved(tmp_path, monke
     assert_close(second.model.state_dict(), first.model.state_dict(), rtol=0, atol=0)
 
 
-def test_the_hugging_face_trainer(native, tmp_path):
+@pytest.mark.parametrize(("potential", "anchored"), [(ElasticNet(0.1), False), *(pytest.param(Sparse(0.5, 12), x, marks=pytest.mark.slow) for x in (False, True))], ids=str)
+def test_the_hugging_face_trainer(family, native, tmp_path, potential, anchored):
     data = [{"input_ids": (row := (start + torch.arange(8)) % 16), "labels": row} for start in range(16)]
     config = transformers.GPT2Config(
         vocab_size=16, n_positions=8, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0
@@ -117,12 +119,13 @@ def test_the_hugging_face_trainer(native, tmp_path):
             report_to="none",
             disable_tqdm=True,
         )
-        options = {"lr": 0.1, "momentum": 0.9, "potential": ElasticNet(0.1), "fused": native.fused}
+        options = {"momentum": 0.9, "potential": potential, "anchored": anchored, "fused": native.fused}
+        options["lr"] = 0.1 if family.theirs is torch.optim.SGD else 0.03
         trainer = transformers.Trainer(
             transformers.GPT2LMHeadModel(config),
             arguments,
             train_dataset=data,
-            optimizer_cls_and_kwargs=(SMD, options),
+            optimizer_cls_and_kwargs=(family.ours, family.options(**options)),
         )
         trainer.train(resume_from_checkpoint=checkpoint)
         return trainer
@@ -131,4 +134,6 @@ def test_the_hugging_face_trainer(native, tmp_path):
     assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
     losses = [line["loss"] for line in whole.state.log_history if "loss" in line]
     assert losses[-1] < 0.9 * losses[0]
-    assert (whole.model.lm_head.weight == 0).any()
+    assert (whole.model.lm_head.weight == 0).any() != anchored
+    if potential.moves:
+        assert 0.5 <= whole.optimizer.optimizer.progress()[0].share <= 0.501

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from smd import SMD
+from smd import SMD, MirrorAdamW
 from smd._codegen import modules, program
-from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp
+from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Quantized, Sparse
 from tests.cases import BOUND, CROWDED, OPTIMAL, ValueOnly, descend, slow
 
 triton = pytest.importorskip("triton")
@@ -80,6 +80,18 @@ def test_a_search_for_the_inverse_compiles_as_a_loop(compiled):
     descend(SMD(params, potential=ValueOnly(), fused=True), params, 1)
     assert compiled[-2].asm["cubin"]
     assert "scf.for" in compiled[-2].asm["ttir"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "potential", [Lp(3), Sparse(0.9, 5), Sparse(0.5, 5, block=4), Quantized(4, 5, by="channel")], ids=repr
+)
+@pytest.mark.parametrize("anchored", [False, True])
+def test_adams_direction_and_the_targets_compile(compiled, potential, anchored):
+    params = [torch.randn(4, 2048)]
+    descend(MirrorAdamW(params, amsgrad=True, potential=potential, anchored=anchored, fused=True), params, 1)
+    assert all(each.asm["cubin"] for each in compiled)
+    assert "ld.global.v4.b32" in compiled[-2].asm["ptx"]
 
 
 @pytest.mark.slow
