@@ -6,6 +6,7 @@ defaults:
   - model: resnet18
   - optimizer: smd
   - potential: l2
+  - baseline: null
   - stage: null
   - study: null
 
@@ -13,7 +14,10 @@ seed: 0
 validation: 0.1  # the share of the training set that is held out
 samples: null  # train on only this many of the rest
 potential_on: all  # or weights, which leaves biases and norm gains on l2
-flip: true  # left to right, where the recipe augments
+baseline: null  # another way to train a compressed model, on torch's optimizers
+exclude: [first, last]  # the layers that a potential with a target, or a baseline, leaves dense
+label_smoothing: 0.0
+flip: true  # left to right, where the recipe augments; alternating mirrors each image in every other epoch
 shift: 4  # pixels, likewise
 pruned: [0.5, 0.8, 0.9, 0.95]  # after training, measure the accuracy with these shares of the weights pruned
 bits: [4, 2, 1]  # and with these bits a weight

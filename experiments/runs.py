@@ -15,6 +15,9 @@ INCIDENTAL = (
     *("recipe", "study", "stage", "tuned"),
 )
 
+# Options that older runs lack, with the value that those had in effect. At that value, one is left out.
+_ADDED = {"label_smoothing": 0.0, "baseline": None, "exclude": ["first", "last"]}
+
 _ENDED = ("finished", "not_converged", "diverged")
 
 Settings = dict[str, Any]
@@ -97,7 +100,7 @@ def settings(config: Mapping[str, Any], prefix: str = "") -> Settings:
     """Return the options that decide a run's result, by their dotted names."""
     flat: Settings = {}
     for key, value in config.items():
-        if (name := f"{prefix}{key}") in INCIDENTAL:
+        if (name := f"{prefix}{key}") in INCIDENTAL or (name, value) in _ADDED.items():
             continue
         if isinstance(value, Mapping):
             flat |= settings(value, f"{name}.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from smd._after_import import after_import
 
-_SUBMODULES = ("kernels", "potentials", "theory")
+_SUBMODULES = ("compress", "kernels", "potentials", "theory")
 _HOMES = {
     "SMD": "optim.sgd",
     "Classifier": "solvers.margin",
@@ -24,6 +24,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from smd import compress as compress
     from smd import kernels as kernels
     from smd import potentials as potentials
     from smd import theory as theory

@@ -5,15 +5,17 @@ operation that it does not know to be elementwise, so each set is then put to th
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from smd._calls import map_tensors, run_on
 from smd._depgraph import dependency_groups
 from smd._layers import CHANNEL_NORMS, CONVOLUTIONS, input_dim, is_conv1d, is_depthwise, with_tensors
+from smd._weights import require_model
 
 Role = Literal["output", "norm", "input"]
 
@@ -43,6 +45,11 @@ class Member:
         """Return a mask of the positions along `dim`, for a mask of the set's channels."""
         return chosen[self.channels] & (self.channels >= 0)
 
+    def per_channel(self, values: Tensor, count: int) -> Tensor:
+        """Return each channel's sum of values that have the parameter's shape, in float32 on the CPU."""
+        sums = values.movedim(self.dim, 0).reshape(len(self.channels), -1).sum(1).float().cpu()
+        return torch.zeros(count + 1).index_add_(0, self.channels + 1, sums)[1:]
+
 
 @dataclass(frozen=True, eq=False)
 class ChannelSet:
@@ -63,29 +70,74 @@ def tied_channels(model: nn.Module, example_input: Any) -> list[ChannelSet]:
         model: The model.
         example_input: A small batch: a tensor, a tuple of arguments, or a dict of keyword arguments.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"Expected a torch.nn.Module, got {type(model).__name__}.")
-    generator = torch.Generator().manual_seed(0)
-    with torch.inference_mode(False):
-        probe = _randomised(model, generator)
-        inputs = _mapped(example_input, lambda x: x.to(_wide(x), copy=True).detach())
-        try:
-            with torch.no_grad():
-                _outputs(probe, inputs)
-        except Exception as error:  # the model's own code may raise anything
-            raise ValueError(f"The model does not run on example_input: {error}") from error
-        order = {name: place for place, (name, _) in enumerate(model.named_parameters())}
-        proposed = sorted(_proposed(probe, inputs), key=lambda own: min(order[x.name] for x in own.members))
+    return Probe(model, example_input).channel_sets()
+
+
+class Probe:
+    """A copy of a model with random weights, on which a removal is tried out."""
+
+    def __init__(self, model: nn.Module, example_input: Any) -> None:
+        require_model(model)
+        self._generator = torch.Generator().manual_seed(0)
+        with torch.inference_mode(False), torch.no_grad():
+            self._model = _randomised(model, self._generator)
+            self._inputs = map_tensors(example_input, self._as_input)
+            try:
+                run_on(self._model, self._inputs)
+            except Exception as error:  # the model's own code may raise anything
+                raise ValueError(f"The model does not run on example_input: {error}") from error
+
+    def channel_sets(self) -> list[ChannelSet]:
+        """Return the sets that pass the test, as `tied_channels` describes them."""
+        order = {name: place for place, (name, _) in enumerate(self._model.named_parameters())}
+        with torch.inference_mode(False):
+            proposed = [own for own in _proposed(self._model, self._inputs) if own.count > 1]
         sets: list[ChannelSet] = []
-        for candidate in proposed:
-            if not _overlaps(candidate, sets) and _is_removable(probe, inputs, candidate, generator):
-                sets.append(candidate)
-    return sets
+        for own in sorted(proposed, key=lambda own: min(order[member.name] for member in own.members)):
+            # An odd number, which a model that splits its width into equal parts does not survive.
+            half = torch.randperm(own.count, generator=self._generator) < ((own.count - 1) // 2 | 1)
+            if not _overlaps(own, sets) and self.is_removable(own, half, ("output", "norm")):
+                sets.append(own)
+        return sets
+
+    @torch.no_grad()
+    def is_removable(self, channel_set: ChannelSet, chosen: Tensor, roles: tuple[Role, ...]) -> bool:
+        """Return whether removing the masked channels is the same as zeroing their slices in these roles.
+
+        The two are compared at the outputs, and at the input of each layer that reads the channels.
+        """
+        model, zeroed = self._model, dict[Tensor, Tensor]()
+        for member in channel_set.members:
+            if member.role in roles:
+                param = model.get_parameter(member.name)
+                indices = _indices(member.positions(chosen), param)
+                zeroed[param] = zeroed.get(param, param).index_fill(member.dim, indices, 0)
+        readers = [member for member in channel_set.members if member.role == "input"]
+        try:
+            (outputs, seen), (cut_outputs, cut_seen) = (
+                _observed(with_tensors(model, tensors), self._inputs, readers)
+                for tensors in (zeroed, cut_tensors(model, [(channel_set, chosen)]))
+            )
+        except Exception:  # the model's own code insists on the width, in any way that it likes
+            return False
+        pairs = list(zip(outputs, cut_outputs, strict=True))
+        for (member, whole), (_, cut) in zip(seen, cut_seen, strict=True):
+            gone = member.positions(chosen).to(whole.device)
+            if "input" not in roles and whole[gone].any():
+                return False
+            pairs.append((whole[~gone], cut))
+        return all(_agree(*pair) for pair in pairs)
+
+    def _as_input(self, tensor: Tensor) -> Tensor:
+        copy = tensor.to(_wide(tensor), copy=True).detach()
+        if copy.is_floating_point() and not copy.any():  # a model without biases would see nothing
+            copy.copy_(torch.rand(copy.shape, generator=self._generator))
+        return copy
 
 
 @torch.no_grad()
-def without_channels(model: nn.Module, removals: Iterable[tuple[ChannelSet, Tensor]]) -> nn.Module:
-    """Return a copy of a model without the masked channels of each set. It shares the tensors not cut."""
+def cut_tensors(model: nn.Module, removals: Iterable[tuple[ChannelSet, Tensor]]) -> dict[Tensor, Tensor]:
+    """Return what is left of each parameter and buffer that loses the masked channels of a set."""
     gone: dict[tuple[Tensor, int], Tensor] = {}
     for channel_set, chosen in removals:
         for member in channel_set.members:
@@ -100,7 +152,7 @@ def without_channels(model: nn.Module, removals: Iterable[tuple[ChannelSet, Tens
         if tensor.ndim == 4 and not tensor.is_contiguous():
             kept = kept.contiguous(memory_format=torch.channels_last)
         cut[tensor] = kept
-    return with_tensors(model, cut)
+    return cut
 
 
 def _proposed(probe: nn.Module, inputs: Any) -> Iterator[ChannelSet]:
@@ -111,7 +163,7 @@ def _proposed(probe: nn.Module, inputs: Any) -> Iterator[ChannelSet]:
         slices = _slices(layer, produces)
         return bool(slices) and all(param in names for param, _, _ in slices)
 
-    for group in dependency_groups(probe, lambda model: _outputs(model, inputs), can_cut):
+    for group in dependency_groups(probe, lambda model: run_on(model, inputs), can_cut):
         members: dict[tuple[str, int], Member] = {}
         for layer, produces, channel_at in group:
             for param, dim, role in _slices(layer, produces):
@@ -145,34 +197,6 @@ def _overlaps(candidate: ChannelSet, sets: list[ChannelSet]) -> bool:
     return any((own[member.name, member.dim] & (member.channels >= 0)).any() for member in others)
 
 
-@torch.no_grad()
-def _is_removable(probe: nn.Module, inputs: Any, candidate: ChannelSet, generator: torch.Generator) -> bool:
-    """Return whether zeroing some channels and removing them are the same to each layer that reads them."""
-    if candidate.count < 2:
-        return False
-    # An odd number, which a model that splits its width into equal parts does not survive.
-    chosen = torch.randperm(candidate.count, generator=generator) < ((candidate.count - 1) // 2 | 1)
-    zeroed: dict[Tensor, Tensor] = {}
-    for member in candidate.members:
-        if member.role != "input":
-            param = probe.get_parameter(member.name)
-            indices = _indices(member.positions(chosen), param)
-            zeroed[param] = zeroed.get(param, param).index_fill(member.dim, indices, 0)
-    readers = [member for member in candidate.members if member.role == "input"]
-    try:
-        outputs, seen = _observed(with_tensors(probe, zeroed), inputs, readers)
-        cut_outputs, cut_seen = _observed(without_channels(probe, [(candidate, chosen)]), inputs, readers)
-    except Exception:  # the model's own code insists on the width, in any way that it likes
-        return False
-    pairs = list(zip(outputs, cut_outputs, strict=True))
-    for (member, whole), (_, cut) in zip(seen, cut_seen, strict=True):
-        gone = member.positions(chosen).to(whole.device)
-        if whole[gone].any():
-            return False
-        pairs.append((whole[~gone], cut))
-    return all(_agree(*pair) for pair in pairs)
-
-
 def _observed(
     model: nn.Module, inputs: Any, readers: list[Member]
 ) -> tuple[list[Tensor], list[tuple[Member, Tensor]]]:
@@ -186,7 +210,7 @@ def _observed(
             seen.append((member, arguments[0].movedim(dim, 0).clone()))
 
         _layer_of(model, member).register_forward_pre_hook(record)
-    return _outputs(model, inputs), seen
+    return run_on(model, inputs), seen
 
 
 def _agree(first: Tensor, second: Tensor) -> bool:
@@ -216,27 +240,6 @@ def _randomised(model: nn.Module, generator: torch.Generator) -> nn.Module:
         if param.is_floating_point():
             param.requires_grad_()
     return probe
-
-
-def _outputs(model: nn.Module, inputs: Any) -> list[Tensor]:
-    """Return the tensors that a model gives for an example input."""
-    if isinstance(inputs, Mapping):
-        result = model(**inputs)
-    else:
-        result = model(*inputs) if isinstance(inputs, tuple) else model(inputs)
-    tensors: list[Tensor] = []
-    _mapped(result, tensors.append)
-    return tensors
-
-
-def _mapped(nested: Any, function: Callable[[Tensor], object]) -> Any:
-    """Apply a function to each tensor among nested tuples, lists and mappings."""
-    if isinstance(nested, Mapping):
-        return {key: _mapped(value, function) for key, value in nested.items()}
-    if isinstance(nested, tuple | list):
-        items = [_mapped(value, function) for value in nested]
-        return items if isinstance(nested, list) else tuple(items)
-    return function(nested) if isinstance(nested, Tensor) else nested
 
 
 def _wide(tensor: Tensor) -> torch.dtype:

@@ -1,5 +1,6 @@
 """Where the standard layers keep their channels, and copies of a model that hold other tensors."""
 
+import operator
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -26,6 +27,13 @@ def input_dim(layer: nn.Module) -> int:
     return 0 if is_conv1d(layer) or (isinstance(layer, CONVOLUTIONS) and layer.transposed) else 1
 
 
+def input_dims(model: nn.Module) -> dict[str, int]:
+    """Return `input_dim` for each of a model's parameters, by name."""
+    return {
+        name: input_dim(model.get_submodule(name.rpartition(".")[0])) for name, _ in model.named_parameters()
+    }
+
+
 def with_tensors(model: nn.Module, replacements: Mapping[Tensor, Tensor]) -> nn.Module:
     """Return a copy of a model with some parameters and buffers replaced, which shares all the others.
 
@@ -35,11 +43,37 @@ def with_tensors(model: nn.Module, replacements: Mapping[Tensor, Tensor]) -> nn.
     for old, new in replacements.items():
         memo[id(old)] = nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new
     copy = deepcopy(model, memo)
-    for before, layer in zip(model.modules(), copy.modules(), strict=True):
-        weight = dict(before.named_parameters(recurse=False)).get("weight")
-        if weight is not None and (shape := replacements.get(weight, weight).shape) != weight.shape:
-            vars(layer).update(_widths(layer, shape))
+    _set_widths(copy, _new_shapes(model, replacements))
     return copy
+
+
+def resize_(model: nn.Module, replacements: Mapping[Tensor, Tensor]) -> None:
+    """Do to a model, in place, what `with_tensors` does to a copy."""
+    _set_widths(model, _new_shapes(model, replacements))
+    for old, new in replacements.items():
+        old.grad, old.data = None, new
+
+
+def can_resize(model: nn.Module, name: str, old: tuple[int, ...], new: tuple[int, ...]) -> bool:
+    """Return whether removing channels can take a tensor of the model's state dict to a new shape."""
+    layer = dict(model.named_modules(remove_duplicate=False)).get(name.rpartition(".")[0])
+    kinds = (nn.Linear, nn.PReLU, *CONVOLUTIONS, *CHANNEL_NORMS)
+    known = layer is not None and (isinstance(layer, kinds) or is_conv1d(layer))
+    return known and len(new) == len(old) and new[2:] == old[2:] and all(map(operator.le, new, old))
+
+
+def _new_shapes(model: nn.Module, replacements: Mapping[Tensor, Tensor]) -> dict[str, tuple[int, ...]]:
+    """Return the new shape of each layer's weight, where that changes, by the layer's name."""
+    return {
+        name.rpartition(".")[0]: replacements[param].shape
+        for name, param in model.named_parameters(remove_duplicate=False)
+        if name.rpartition(".")[2] == "weight" and replacements.get(param, param).shape != param.shape
+    }
+
+
+def _set_widths(model: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    for layer, shape in {model.get_submodule(name): shape for name, shape in shapes.items()}.items():
+        vars(layer).update(_widths(layer, shape))
 
 
 def _widths(layer: nn.Module, shape: tuple[int, ...]) -> dict[str, int]:

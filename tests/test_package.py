@@ -73,6 +73,7 @@ def test_imports_run_only_as_the_layout_allows(folder):
 ROOMS = {  # what each part of smd/ may import from the rest of the package
     "_codegen": ("_torch", "potentials.roots", "potentials.series"),  # plain numerics, and no potential
     "_engine": ("_torch", "_codegen.program"),
+    "compress": ("_calls", "_channels", "_layers", "_weights", "potentials.compression"),
     "optim": ("_torch", "_codegen.program", "_engine", "potentials"),
     "solvers": ("kernels", "memory", "potentials"),
 }
@@ -118,7 +119,12 @@ def test_a_script_of_any_name_loads_a_saved_potential_after_a_bare_import(tmp_pa
 
 def test_every_public_name_is_there():
     typed = re.findall(r" as (\w+)$", (ROOT / "smd/__init__.py").read_text(), re.MULTILINE)
-    assert {name for name in typed if getattr(smd, name)} == {*smd.__all__, "potentials", "theory"}
+    assert {name for name in typed if getattr(smd, name)} == {
+        *smd.__all__,
+        "compress",
+        "potentials",
+        "theory",
+    }
     assert set(typed) <= set(dir(smd))
 
 

@@ -2,5 +2,5 @@ _target_: torch.optim.SGD
 lr: ${recipe.lr}
 momentum: ${recipe.momentum}
 weight_decay: ${recipe.weight_decay}
-nesterov: false
+nesterov: ${oc.select:recipe.nesterov,false}
 fused: null

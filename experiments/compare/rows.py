@@ -14,7 +14,7 @@ T = TypeVar("T")
 Level = tuple[str, str] | None  # such as ("pruned", "0.9"), or None for the weights as trained
 
 _PER_RUN = ("seed", "pruned", "bits")  # they change neither the recipe nor the data
-_OWN = ("potential", "optimizer")
+_OWN = ("potential", "optimizer", "baseline", "exclude")
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,9 @@ def _is_shown(key: str, chosen: Setting, every: list[Setting]) -> bool:
 def _name(setting: Setting, tune: Sequence[str]) -> str:
     """Return the potential's name, less those of its arguments that are picked on validation."""
     preset, *changes = setting.runs[0].names["potential"].split(" ")
-    return " ".join([preset, *(x for x in changes if not is_under(f"potential.{x.partition('=')[0]}", tune))])
+    group = "baseline" if "baseline._target_" in setting.options else "potential"
+    kept = [x for x in changes if "=" not in x or not is_under(f"{group}.{x.partition('=')[0]}", tune)]
+    return " ".join([preset, *kept])
 
 
 def _names(groups: list[list[Setting]], tune: Sequence[str]) -> list[str]:

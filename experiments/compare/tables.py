@@ -3,15 +3,17 @@
 import csv
 import io
 from collections import Counter
+from statistics import fmean
 from typing import Any
 
-from smd.experiments.compare.intervals import difference, estimate
+from smd.experiments.compare.intervals import Estimate, difference, estimate
 from smd.experiments.compare.rows import Row, describe
 from smd.experiments.report import filled_columns
 
 Record = dict[str, Any]
 
-_BASELINES = ("sgd", "l2")
+_REFERENCES = {"over_sgd": ("sgd", "l2"), "over_adamw": ("adamw", "mirror_adamw l2")}
+_ON_ADAMW = ("torch.optim.AdamW", "smd.MirrorAdamW")
 _LEVELS = {"pruned_90": ("pruned", "0.9"), "one_bit": ("bits", "1")}
 _TITLES = {
     "name": "potential",
@@ -22,6 +24,9 @@ _TITLES = {
     "validation_accuracy": "validation %",
     "test_accuracy": "test %",
     "over_sgd": "over SGD",
+    "over_adamw": "over AdamW",
+    "zeros": "zeros %",
+    "bytes": "bytes",
     "pruned_90": "90% pruned",
     "one_bit": "one bit",
     "notes": "notes",
@@ -34,23 +39,31 @@ def records(rows: list[Row]) -> list[Record]:
     found = []
     for row in rows:
         peers = [other for other in rows if other.conditions == row.conditions]
-        baselines = [other for name in _BASELINES for other in peers if other.name == name]
-        baseline = (
-            baselines[0] if baselines and baselines[0] is not row and not baselines[0].unpicked else None
-        )
+        on_adamw = row.chosen.options.get("optimizer._target_") in _ON_ADAMW
         test = row.chosen.accuracies("test")
         estimates = {
             "validation_accuracy": estimate(row.chosen.accuracies("validation")),
             "test_accuracy": estimate(test),
-            "over_sgd": difference(test, baseline.chosen.accuracies("test")) if baseline else None,
+            "over_sgd": _lead(row, peers, _REFERENCES["over_sgd"]),
+            "over_adamw": _lead(row, peers, _REFERENCES["over_adamw"]) if on_adamw else None,
             **{key: estimate(row.chosen.accuracies("test", level)) for key, level in _LEVELS.items()},
         }
         record: Record = {"name": row.name, "conditions": row.conditions, "settings": describe(row.picked)}
         record |= {"tried": len(row.tried), "seeds": len(test)}
         for key, own in estimates.items():
             record[key], record[f"{key}_margin"] = own or (None, None)
+        sizes = [run.results["size"] for run in row.chosen.scored if "size" in run.results]
+        record |= {key: fmean(own[key] for own in sizes) if sizes else None for key in ("zeros", "bytes")}
         found.append(record | {"notes": _notes(row)})
     return found
+
+
+def _lead(row: Row, peers: list[Row], names: tuple[str, ...]) -> Estimate | None:
+    """Return a row's lead in test accuracy over the first of these names among its peers."""
+    reference = next((other for name in names for other in peers if other.name == name), None)
+    if reference is None or reference is row or reference.unpicked:
+        return None
+    return difference(row.chosen.accuracies("test"), reference.chosen.accuracies("test"))
 
 
 def table(found: list[Record]) -> tuple[list[str], list[list[str]]]:
@@ -72,12 +85,14 @@ def as_csv(found: list[Record]) -> str:
 
 
 def _cell(record: Record, key: str) -> str:
-    if f"{key}_margin" not in record:
-        return str(record[key])
     if record[key] is None:
         return ""
+    if key in ("zeros", "bytes"):
+        return f"{100 * record[key]:.1f}" if key == "zeros" else f"{record[key]:,.0f}"
+    if f"{key}_margin" not in record:
+        return str(record[key])
     mean, margin = record[key], record[f"{key}_margin"]
-    return f"{100 * mean:{'+' if key == 'over_sgd' else ''}.2f}" + (
+    return f"{100 * mean:{'+' if key in _REFERENCES else ''}.2f}" + (
         "" if margin is None else f" ± {100 * margin:.2f}"
     )
 

@@ -5,11 +5,12 @@ from functools import partial
 
 import torch
 
+from smd import compress
 from smd.experiments.report import Report
 from smd.experiments.train.trainer import Trainer
 
 VERSION = 1
-CHECKPOINT, MODEL = "checkpoint.pt", "model.pt"
+CHECKPOINT, MODEL, COMPRESSED = "checkpoint.pt", "model.pt", "model.safetensors"
 _WORK_PER_SAVE = 20  # so that saving takes at most a twentieth of the time
 
 
@@ -48,6 +49,10 @@ class Checkpoint:
         """Write model.pt."""
         weights = {key: value.cpu() for key, value in self._trainer.model.state_dict().items()}
         self._report.write(MODEL, partial(torch.save, weights))
+
+    def save_compressed(self, model: torch.nn.Module) -> int:
+        """Write model.safetensors, and return its size in bytes."""
+        return self._report.write(COMPRESSED, partial(compress.save, model)).stat().st_size
 
     def remove(self) -> None:
         """Delete the checkpoint of a run that has ended."""

@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from smd.experiments.report import Report, plain
 from smd.experiments.runs import Run, differences, read, settings
 from smd.experiments.train import options, ranks, sweep
-from smd.experiments.train.checkpoint import CHECKPOINT, MODEL
+from smd.experiments.train.checkpoint import CHECKPOINT, COMPRESSED, MODEL
 from smd.experiments.train.code import checksums
 from smd.experiments.train.loading import load_data
 from smd.experiments.train.run import Job, train
@@ -35,7 +35,7 @@ def run(config: DictConfig, report: Report) -> float | None:
                 return None
             raise ValueError(f"Another process is running in {folder}.")
         report.config = plain(config)
-        report.require_free(CHECKPOINT, MODEL)
+        report.require_free(CHECKPOINT, MODEL, COMPRESSED)
         earlier, wanted = ranks.from_first(_earlier_run(folder)), settings(report.config)
         if earlier and (changed := differences(earlier.settings, wanted)):
             raise ValueError(f"{folder} holds a run with another {changed[0]}. Choose a new hydra.run.dir.")

@@ -1,17 +1,16 @@
-"""The trained weights: their distribution, and the accuracy that is left after pruning or quantising them."""
+"""The trained weights: their distribution, their size, and the accuracy left after compressing them."""
 
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from smd import compress
+from smd._weights import chosen_weights
 from smd.experiments.train.trainer import Trainer
 
-_REFRESH_IMAGES = 2560
 _REACH, _BINS = 4.05, 81  # of the histogram, in units of each tensor's root mean square
-_NORMS = nn.modules.batchnorm._BatchNorm
 
 
 def inner_weights(model: nn.Module) -> list[Tensor]:
@@ -37,29 +36,26 @@ def histogram(model: nn.Module) -> dict[str, Any]:
     return {"reach": _REACH, "shares": [float(f"{share:.3g}") for share in shares.tolist()]}
 
 
-@torch.no_grad()
-def accuracy_after(trainer: Trainer, change: Callable[[Tensor], Tensor]) -> dict[str, float]:
-    """Return the accuracies with each inner tensor changed and batch norm refreshed. Then undo both."""
-    saved = {key: value.clone() for key, value in trainer.model.state_dict().items()}
-    for weight in inner_weights(trainer.model):
-        weight.copy_(change(weight))
-    _refresh(trainer)
+def accuracy_after(trainer: Trainer, change: Callable[[nn.Module], None]) -> dict[str, float]:
+    """Return the accuracies with the inner weights changed and batch norm recalibrated. Then undo both."""
+    model = trainer.model
+    saved = {key: value.clone() for key, value in model.state_dict().items()}
+    # As matrices, which `compress` does not take for biases even in a model that has only vectors.
+    change(nn.ParameterList(torch.atleast_2d(weight.detach()) for weight in inner_weights(model)))
+    trainer.recalibrate()
     accuracies = {f"{split}_accuracy": trainer.evaluate(split)[1] for split in trainer.feed.held_out}
-    trainer.model.load_state_dict(saved)
+    model.load_state_dict(saved)
     return accuracies
 
 
-def _refresh(trainer: Trainer) -> None:
-    """Measure the batch-norm statistics anew on training images, with dropout off."""
-    trainer.model.eval()
-    momenta = {norm: norm.momentum for norm in trainer.model.modules() if isinstance(norm, _NORMS)}
-    if not momenta:
-        return
-    for norm in momenta:
-        norm.reset_running_stats()
-        norm.train().momentum = None  # a plain mean over the batches
-    for batch in islice(trainer.feed.epoch(seed=0), -(-_REFRESH_IMAGES // trainer.feed.batch_size)):
-        trainer.forward(*batch)
-    for norm, momentum in momenta.items():
-        norm.momentum = momentum
-    trainer.share_buffers()
+def size(model: nn.Module, exclude: list[str]) -> dict[str, Any]:
+    """Return the share of zeros and the most levels among the weights outside `exclude`, and the bytes."""
+    found = compress.summary(model)
+    weights = [found.tensors[name] for name in chosen_weights(model, exclude) or found.tensors]
+    levels = [own.levels for own in weights if own.levels]
+    return {
+        "parameters": sum(param.numel() for param in model.parameters()),
+        "zeros": sum(own.zeros for own in weights) / sum(own.count for own in weights),
+        "levels": max(levels) if len(levels) == len(weights) else None,
+        "dense_bytes": found.dense_bytes,
+    }

@@ -52,9 +52,13 @@ class Feed:
         rows, columns = (_shifted_lines(length, shift).to(device) for length in sides)
         flips = config.augment and config.flip and not is_table
         self._rows, self._columns = rows, torch.cat([columns, columns.flip(1)]) if flips else columns
+        self._alternates = flips and config.flip == "alternating"
 
-    def epoch(self, seed: int) -> Iterator[Batch]:
-        """Yield this process's part of each full batch: shuffled, and each image shifted and flipped."""
+    def epoch(self, seed: int, number: int = 0) -> Iterator[Batch]:
+        """Yield this process's part of each full batch: shuffled, and each image shifted and flipped.
+
+        Alternating flips (Jordan, "94% on CIFAR-10 in 3.29 Seconds", 2024) follow the epoch's `number`.
+        """
         count, generator = self.sizes["train"], torch.Generator().manual_seed(seed)
         positions = self._positions["train"]
         positions = positions[torch.randperm(count, generator=generator).to(positions.device)]
@@ -62,6 +66,9 @@ class Feed:
             torch.randint(len(lines), (count,), generator=generator).to(self._device)
             for lines in (self._rows, self._columns)
         )
+        if self._alternates:
+            shifts = len(self._columns) // 2
+            columns = columns % shifts + shifts * ((positions.to(self._device) + number) % 2)
         for start in range(0, self.steps * self.batch_size, self.batch_size):
             own, row, column = (
                 ranks.share(x[start : start + self.batch_size]) for x in (positions, rows, columns)

@@ -10,7 +10,8 @@ from smd.experiments.runs import INCIDENTAL, is_under
 from smd.experiments.train import options
 
 _MAIN = ("optimizer.lr", "optimizer.weight_decay", "seed")
-_ALWAYS_TEXT = ("optimizer.scale", "pruned", "bits")  # each takes a number, and also a word or a list
+# Each takes a number or a flag, and also a word or a list.
+_ALWAYS_TEXT = ("optimizer.scale", "pruned", "bits", "potential.bits", "baseline.bits", "flip")
 
 
 def hyperparameters(config: DictConfig, names: dict[str, str], mixed: Iterable[str]) -> dict[str, Any]:

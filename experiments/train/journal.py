@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
-from smd import SMD, bregman_divergence, total_potential
+from smd import bregman_divergence, total_potential
 from smd.experiments.drawing import as_accuracy_axis
 from smd.experiments.train.compression import standardised
 from smd.experiments.train.trainer import Step, Trainer
+from smd.optim.base import MirrorOptimizer
 from smd.potentials import Lp
 
 _BINS = 64
@@ -56,7 +57,7 @@ class Journal:
 
     def _weights(self, step: int) -> None:
         model, optimizer = self._trainer.model, self._trainer.optimizer
-        potential = optimizer if isinstance(optimizer, SMD) else Lp(2)
+        potential = optimizer if isinstance(optimizer, MirrorOptimizer) else Lp(2)
         inner = standardised(model)
         self._events.add_scalar("potential", total_potential(model, potential), step)
         self._events.add_scalar("bregman", bregman_divergence(model, self._start, potential), step)

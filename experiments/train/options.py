@@ -14,7 +14,8 @@ from smd.experiments.report import plain
 from smd.experiments.runs import is_under
 from smd.experiments.train.precision import PRECISIONS
 
-_SMD = "smd.SMD"
+_MIRROR_OPTIMIZERS = ("smd.SMD", "smd.MirrorAdamW")
+_CHANNEL_BASELINES = ("narrow", "torch_pruning")
 
 
 def overrides(config: DictConfig | None = None) -> list[Override]:
@@ -23,16 +24,28 @@ def overrides(config: DictConfig | None = None) -> list[Override]:
     return OverridesParser.create().parse_overrides(list(hydra.overrides.task))
 
 
-def is_baseline(config: DictConfig) -> bool:
-    """Return whether the optimizer is one that takes no potential."""
-    return bool(OmegaConf.select(config, "optimizer._target_") != _SMD)
+def takes_potential(config: DictConfig) -> bool:
+    """Return whether the optimizer is one of ours."""
+    return OmegaConf.select(config, "optimizer._target_") in _MIRROR_OPTIMIZERS
+
+
+def has_target(config: DictConfig) -> bool:
+    """Return whether the potential trains to a sparsity or a grid, over a number of steps."""
+    return config.potential is not None and "steps" in config.potential
+
+
+def removes_channels(config: DictConfig) -> bool:
+    """Return whether the potential or the baseline aims at fewer channels."""
+    if config.baseline is not None:
+        return config.baseline._target_.rpartition(".")[2] in _CHANNEL_BASELINES
+    return has_target(config) and "share" in config.potential and config.potential.get("by") == "channel"
 
 
 def completed(config: DictConfig) -> DictConfig:
-    """Return the options as they take effect: a baseline has no potential, and `tuned` is looked up."""
+    """Return the options in effect: `tuned` is looked up, and an unused potential is dropped."""
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     own = DictConfig(OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
-    if is_baseline(own):
+    if not takes_potential(own):
         own.potential = None
     if own.tuned is not None:
         best = tuned_config(Path(str(own.tuned)).expanduser(), plain(own), names(own)["potential"])
@@ -44,8 +57,13 @@ def names(config: DictConfig) -> dict[str, str]:
     """Return what to call the run's potential, model, data and recipe: the presets, with any changes."""
     given = overrides()
     found = {key: _name(key, given) for key in ("potential", "model", "data", "recipe")}
-    if config.potential is None:
-        found["potential"] = _name("optimizer", given)
+    optimizer = _name("optimizer", given)
+    if config.baseline is not None:
+        found["potential"] = f"{optimizer} {_name('baseline', given)}".removeprefix("sgd ")
+    elif config.potential is None:
+        found["potential"] = optimizer
+    elif config.optimizer._target_ == "smd.MirrorAdamW":
+        found["potential"] = f"mirror_adamw {found['potential']}"
     if "path" in config.data:
         found["data"] = Path(str(config.data.path)).name
     return found
@@ -59,7 +77,7 @@ def _name(group: str, given: list[Override]) -> str:
     }
     name = changes.pop("_target_", "").rpartition(".")[2] or changes.pop("name", "")
     name = name or HydraConfig.get().runtime.choices.get(group) or group
-    if group not in ("potential", "model"):
+    if group not in ("potential", "model", "baseline"):
         return str(name)
     return " ".join([name, *(f"{key}={changes[key]}" for key in sorted(changes))])
 
@@ -70,13 +88,14 @@ def check(config: DictConfig, swept: list[str]) -> None:
     for key in ("seed", "shift"):
         if type(config[key]) is not int or not 0 <= config[key] < 2**32:
             raise ValueError(f"{key} must be a whole number from 0 up, got {config[key]!r}.")
-    for key in ("warmup", "validation"):
+    for key in ("warmup", "validation", "label_smoothing"):
         require_number(config, key, 0, 1)
     require_choice(config, "precision", PRECISIONS)
     require_choice(config, "schedule", ("linear", "constant"))
     require_choice(config, "potential_on", ("all", "weights"))
     require_choice(config, "compile", ("auto", True, False))
-    require_flags(config, "augment", "flip")
+    require_choice(config, "flip", (True, False, "alternating"))
+    require_flags(config, "augment")
     if config.samples is not None:
         require_counts(config, "samples")
     if config.minutes is not None:
@@ -93,7 +112,13 @@ def check(config: DictConfig, swept: list[str]) -> None:
         raise ValueError("Optuna tunes the validation accuracy, so validation must be above 0.")
     named = any(is_under(own.key_or_group, ["potential"]) and own.value() != "l2" for own in overrides())
     if config.potential is None and named and "optimizer" not in swept:
-        raise ValueError(f"{config.optimizer._target_} takes no potential. Use optimizer=smd.")
+        raise ValueError(
+            f"{config.optimizer._target_} takes no potential. Use optimizer=smd or mirror_adamw."
+        )
+    if config.baseline is not None and takes_potential(config):
+        raise ValueError("A baseline runs on one of torch's optimizers. Use optimizer=sgd or adamw.")
+    if not all(isinstance(name, str) for name in levels(config, "exclude")):
+        raise ValueError(f"exclude must list layers, with a number in quotes, got {config.exclude}.")
 
 
 def levels(config: DictConfig, key: str) -> list[Any]:

@@ -3,6 +3,7 @@
 import math
 import textwrap
 import time
+import warnings
 from contextlib import chdir
 from dataclasses import dataclass
 from functools import partial
@@ -14,18 +15,18 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 from tqdm import tqdm
 
+from smd import compress
 from smd.experiments.console import WIDTH
 from smd.experiments.report import Report
 from smd.experiments.runs import Run
 from smd.experiments.train import options, ranks
 from smd.experiments.train.checkpoint import Checkpoint
-from smd.experiments.train.compression import accuracy_after, histogram
+from smd.experiments.train.compression import accuracy_after, histogram, size
 from smd.experiments.train.hparams import hyperparameters
 from smd.experiments.train.images import Dataset
 from smd.experiments.train.journal import Journal, curves
 from smd.experiments.train.precision import choose_precision, tf32_operations
 from smd.experiments.train.trainer import Step, Trainer
-from smd.theory import prune, quantize
 
 _BLOWN_UP = 100  # times the loss of guessing
 
@@ -99,6 +100,8 @@ def train(job: Job, report: Report) -> bool:
         results |= _compressed(config, trainer, writes)
     if writes:
         checkpoint.save_model()
+        if status != "diverged" and (options.has_target(config) or config.baseline is not None):
+            results["size"] = _save_compressed(config, trainer, checkpoint)
         _show(report, history, results)
         report.events.flush()
         save(status)
@@ -124,7 +127,7 @@ def _conditions(job: Job) -> dict[str, Any]:
 
 def _print_conditions(data: Dataset, results: dict[str, Any]) -> None:
     classes = textwrap.shorten(", ".join(map(str, data.classes)), 1000, placeholder=" ...")
-    splits = ", ".join(f"{size:,} {split}" for split, size in results["images"].items())
+    splits = ", ".join(f"{count:,} {split}" for split, count in results["images"].items())
     tf32 = f", with TF32 in {' and '.join(results['tf32'])}" * bool(results["tf32"])
     print(textwrap.fill(f"{len(data.classes):,} classes: {classes}", WIDTH))
     print(f"Samples of shape {' x '.join(map(str, data.input_shape))}: {splits}")
@@ -157,12 +160,22 @@ def _status(config: DictConfig, trainer: Trainer, metrics: dict[str, float], epo
 
 
 def _compressed(config: DictConfig, trainer: Trainer, show: bool) -> dict[str, Any]:
+    prune, quantize = (partial(change, by="tensor") for change in (compress.prune, compress.quantize))
     changes = [("pruned", own, partial(prune, share=own)) for own in options.levels(config, "pruned")]
     changes += [("bits", own, partial(quantize, bits=own)) for own in options.levels(config, "bits")]
     results: dict[str, Any] = {"pruned": {}, "bits": {}, "histogram": histogram(trainer.model)}
     for kind, level, change in tqdm(changes, "compressing", leave=False, disable=not show):
         results[kind][f"{level:g}"] = accuracy_after(trainer, change)
     return results
+
+
+def _save_compressed(config: DictConfig, trainer: Trainer, checkpoint: Checkpoint) -> dict[str, Any]:
+    """Write the model without its dead channels, and return what it reached."""
+    model = trainer.model
+    if options.removes_channels(config):
+        with warnings.catch_warnings(action="ignore"):  # a network that was narrow from the start has none
+            model = compress.shrink(model, trainer.example_input)
+    return size(model, options.levels(config, "exclude")) | {"bytes": checkpoint.save_compressed(model)}
 
 
 def _show(report: Report, history: list[dict[str, float]], results: dict[str, Any]) -> None:
@@ -177,4 +190,8 @@ def _show(report: Report, history: list[dict[str, float]], results: dict[str, An
     ]
     if rows:
         report.table("compression", ("weights", "test_accuracy"), rows)
+    if reached := results.get("size"):
+        cells = [f"{reached['zeros']:.2%}", str(reached["levels"] or "")]
+        cells += [f"{reached[key]:,}" for key in ("parameters", "bytes", "dense_bytes")]
+        report.table("size", ("zeros", "levels", "parameters", "bytes", "dense_bytes"), [cells])
     report.figure("curves", curves(history, "{model} on {data}, {potential}".format(**results["names"])))

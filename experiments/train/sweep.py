@@ -51,7 +51,7 @@ def _run_name(*, _root_: DictConfig) -> str:
     """Return the swept options' values. A digest sets the run apart where another has that name."""
     values = {own.key_or_group: own.get_value_element_as_str() for own in options.overrides(_root_)}
     swept = facts(_root_)["swept"]
-    if options.is_baseline(_root_):  # a baseline is one run, whichever potential it is paired with
+    if not options.takes_potential(_root_):  # it is one run, whichever potential it is paired with
         swept = [key for key in swept if not is_under(key, ["potential"])]
     elif "optimizer" in swept and "potential" in swept:
         swept = [key for key in swept if key != "optimizer"]

@@ -3,23 +3,27 @@
 import random
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from hydra.utils import instantiate
 from omegaconf import DictConfig
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
-from smd import group_parameters
+from smd import compress
 from smd.experiments.train import ranks
 from smd.experiments.train.compiling import Compiler, Score
+from smd.experiments.train.fast_cnn import Whitening
 from smd.experiments.train.feed import Feed
 from smd.experiments.train.images import Dataset
 from smd.experiments.train.model import build
+from smd.experiments.train.optimizers import build_optimizer
 from smd.experiments.train.room import counting_weights, make_room
+
+_WHITENING_IMAGES, _CALIBRATION_IMAGES = 2000, 2560
 
 
 class Step(NamedTuple):
@@ -40,6 +44,7 @@ class Trainer:
     def __init__(self, config: DictConfig, data: Dataset, device: torch.device, precision: str) -> None:
         self._config, self._device = config, device
         self._bfloat16 = precision == "bfloat16"
+        self._smoothing = float(config.label_smoothing)
         self.feed = Feed(data, config, device)
 
         torch.backends.cudnn.benchmark = True
@@ -51,10 +56,25 @@ class Trainer:
         for module in self.model.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)
+            elif isinstance(module, Whitening):
+                batches = islice(self.feed.plain("train"), -(-_WHITENING_IMAGES // self.feed.batch_size))
+                module.fit(torch.cat([images for images, _ in batches]))
+        self.example_input = torch.zeros(2, *data.input_shape, device=device)
+        self.optimizer = build_optimizer(
+            config, self.model, config.epochs * self.feed.steps, self.example_input
+        )
         self._network = DistributedDataParallel(self.model) if ranks.count() > 1 else self.model
-        self.optimizer = _optimizer(config, self.model)
         self._peak = self.optimizer.defaults["lr"]
-        kind = repr((config.model, len(data.classes), self.feed.batch_size, data.input_shape, precision))
+        kind = repr(
+            (
+                config.model,
+                config.baseline,
+                len(data.classes),
+                self.feed.batch_size,
+                data.input_shape,
+                precision,
+            )
+        )
         self._score = Compiler(_score, kind, config.compile, device)
 
     def train_epoch(self, epoch: int, on_step: Callable[[], object]) -> list[Step]:
@@ -63,7 +83,7 @@ class Trainer:
         _seed_everything(_mixed(self._config.seed, epoch, ranks.own() + 1))
         self._network.train()
         figures, rates = [], []
-        batches = self.feed.epoch(_mixed(self._config.seed, epoch, 0))
+        batches = self.feed.epoch(_mixed(self._config.seed, epoch, 0), epoch)
         for step, (images, labels) in enumerate(batches, start=(epoch - 1) * self.feed.steps):
             rates.append(self._rate(step))
             for group in self.optimizer.param_groups:
@@ -88,9 +108,12 @@ class Trainer:
         loss, correct = ranks.summed(totals).tolist()
         return loss / self.feed.sizes[split], correct / self.feed.sizes[split]
 
-    def forward(self, images: Tensor, labels: Tensor) -> None:
-        """Pass a batch through the model, for the sake of its running statistics."""
-        _score(self.model, images, labels, self._bfloat16)
+    def recalibrate(self) -> None:
+        """Measure the batch-norm statistics anew on training images."""
+        batches = islice(self.feed.epoch(seed=0), -(-_CALIBRATION_IMAGES // self.feed.batch_size))
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
+            compress.recalibrate(self.model, batches)
+        self.share_buffers()
 
     def share_buffers(self) -> None:
         """Give every process the first one's running statistics."""
@@ -102,7 +125,7 @@ class Trainer:
         """Set the gradients, and return the loss and the accuracy."""
         self.optimizer.zero_grad()
         # The copy outlasts the next replay of a CUDA graph.
-        scores = score(self._network, images, labels, self._bfloat16).clone()
+        scores = score(self._network, images, labels, self._bfloat16, self._smoothing).clone()
         scores[0].backward()
         return scores.detach()
 
@@ -114,23 +137,14 @@ class Trainer:
         return float(self._peak * (done / warmup if done < warmup else (1 - done) / (1 - warmup)))
 
 
-def _score(model: nn.Module, images: Tensor, labels: Tensor, bfloat16: bool) -> Tensor:
+def _score(
+    model: nn.Module, images: Tensor, labels: Tensor, bfloat16: bool, smoothing: float = 0.0
+) -> Tensor:
     """Return the loss and the accuracy."""
     with torch.autocast(images.device.type, torch.bfloat16, enabled=bfloat16):
         logits = model(images)
-    return torch.stack([cross_entropy(logits.float(), labels), (logits.argmax(1) == labels).float().mean()])
-
-
-def _optimizer(config: DictConfig, model: nn.Module) -> torch.optim.Optimizer:
-    options: dict[str, Any] = {"params": list(model.named_parameters())}
-    if config.potential is not None:
-        options["potential"] = instantiate(config.potential)
-        if config.potential_on == "weights":
-            options["params"] = group_parameters(model)
-    optimizer: torch.optim.Optimizer = instantiate(config.optimizer, _partial_=True, _convert_="all")(
-        **options
-    )
-    return optimizer
+    loss = cross_entropy(logits.float(), labels, label_smoothing=smoothing)
+    return torch.stack([loss, (logits.argmax(1) == labels).float().mean()])
 
 
 def _mixed(*numbers: int) -> int:

@@ -1,0 +1,3 @@
+_target_: smd.potentials.Sparse
+share: 0.9
+steps: null  # the run's length

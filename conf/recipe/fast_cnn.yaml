@@ -1,0 +1,19 @@
+# @package _global_
+# What model=fast_cnn trains with, after cifar10-airbench.
+epochs: 8
+batch_size: 128
+schedule: linear
+warmup: 0.2
+augment: true
+flip: alternating
+shift: 1
+label_smoothing: 0.2
+fit: null
+
+recipe:
+  lr: 0.2
+  momentum: 0.9
+  nesterov: true
+  weight_decay: 5e-4
+  adamw_decay: 0.05
+  scale: auto
