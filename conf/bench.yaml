@@ -2,15 +2,16 @@ defaults:
   - common
   - _self_
 
-suite: step  # or epoch, theory, interpolate, margin or kernel
+suite: step  # or adamw, targets, epoch, theory, interpolate, margin or kernel
 device: auto  # a CUDA GPU if there is one; for step and epoch, also Apple's MPS
 rounds: 5  # each contender takes a turn in each round
 
-# For suite=step
+# For suite=step and suite=adamw
 models: [resnet18, resnet50, transformer, tiny_tensors]  # also mlp and transformer_large
 potentials: [1.1, 3, 10, optimal, elastic_net, hypentropy, entropy]  # a number is the p of Lp; also quartic
 dtypes: [float32, bfloat16]  # of the weights and gradients; also float16
-momentums: [0.0, 0.9]
+momentums: [0.0, 0.9]  # for suite=step
+anchored: false
 first_step: true  # also time the first step, in new processes
 
 problem:  # for the optimal potential
@@ -20,6 +21,11 @@ problem:  # for the optimal potential
   prior:
     _target_: smd.theory.SparseGaussian
     density: 0.3
+
+# For suite=targets
+networks: [resnet18]  # torchvision's classifiers, or gpt2 for the blocks of GPT-2
+targets: [sparse, "2:4", channels, 1 bit, 4 bits by channel]
+torchao: true  # also time its optimizers
 
 # For suite=epoch
 network: resnet18  # a model of smd-train

@@ -1,6 +1,6 @@
 """Fine-tune a pretrained Hugging Face language model on a text file, with the Trainer.
 
-python examples/fine_tune.py book.txt --potential l3
+python examples/fine_tune.py book.txt --potential l1.5
 """
 
 import argparse
@@ -11,7 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 
 from smd import MirrorAdamW
-from smd.potentials import ElasticNet, Lp
+from smd.potentials import ElasticNet, Lp, Sparse
 
 POTENTIALS = {"l1.5": Lp(1.5), "l3": Lp(3), "l10": Lp(10), "elastic_net": ElasticNet(10)}
 CONTEXT = 64
@@ -21,9 +21,11 @@ def main(arguments: list[str] | None = None) -> float:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="a UTF-8 text file")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the Hub, or a folder")
-    parser.add_argument("--potential", choices=POTENTIALS, help="leave it out to train with torch's AdamW")
+    parser.add_argument(
+        "--potential", choices=[*POTENTIALS, "sparse"], help="leave it out to train with torch's AdamW"
+    )
     parser.add_argument("--lr", type=float, default=2e-4)
-    parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--save", type=Path, help="a folder for the fine-tuned model")
     options = parser.parse_args(arguments)
@@ -37,8 +39,11 @@ def main(arguments: list[str] | None = None) -> float:
     model = AutoModelForCausalLM.from_pretrained(options.model)
     pretrained = [param.detach().clone() for param in model.parameters()]
 
-    # These two lines are all that differs from fine-tuning with AdamW.
-    settings = {"lr": options.lr, "potential": POTENTIALS.get(options.potential), "anchored": True}
+    # These lines are all that differs from fine-tuning with AdamW. Sparse changes 1% of the weights.
+    potential = (
+        Sparse(0.99, options.steps) if options.potential == "sparse" else POTENTIALS.get(options.potential)
+    )
+    settings = {"lr": options.lr, "potential": potential, "anchored": True}
     optimizer = (MirrorAdamW, settings) if options.potential else None
 
     with tempfile.TemporaryDirectory() as folder:

@@ -1,13 +1,17 @@
 """Run one suite of timings."""
 
+from functools import partial
+
 from omegaconf import DictConfig
 
-from smd.experiments.bench import epochs, solvers, steps
+from smd.experiments.bench import epochs, solvers, steps, targets
 from smd.experiments.checks import require_choice, require_counts
 from smd.experiments.report import Report
 
 SUITES = {
     "step": steps.run,
+    "adamw": partial(steps.run, baseline="adamw"),
+    "targets": targets.run,
     "epoch": epochs.run,
     "theory": solvers.run_theory,
     "interpolate": solvers.run_interpolate,

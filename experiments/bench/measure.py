@@ -15,9 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from smd import SMD
 from smd._torch import dispatch_mode
-from smd.experiments.bench.workloads import random_weights
+from smd.experiments.bench.workloads import CONTENDERS, random_weights
 from smd.potentials import Potential
 
 _TURN_SECONDS = 0.05
@@ -88,23 +87,29 @@ def _dense(args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Iterator[Te
     return (x for x in (*args, *(kwargs or {}).values()) if isinstance(x, Tensor) and not x.is_sparse)
 
 
-def first_steps(model: str, potential: Potential, device: torch.device) -> tuple[float, float]:
+def first_steps(baseline: str, model: str, potential: Potential, device: torch.device) -> tuple[float, float]:
     """Return the first step's seconds in a new process with empty caches, and in the process after it."""
     context = multiprocessing.get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as cache,
         ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool,
     ):
-        cold, warm = (pool.submit(_first_step, model, potential, device, cache).result() for _ in range(2))
+        cold, warm = (
+            pool.submit(_first_step, baseline, model, potential, device, cache).result() for _ in range(2)
+        )
     return cold, warm
 
 
-def _first_step(model: str, potential: Potential, device: torch.device, cache: str) -> float:
+def _first_step(baseline: str, model: str, potential: Potential, device: torch.device, cache: str) -> float:
     os.environ.update(SMD_CACHE_DIR=cache, TRITON_CACHE_DIR=cache)
     params = random_weights(model, potential, device)
     for param in params:
         param.grad = torch.randn_like(param)
-    return seconds(SMD(params, momentum=0.9, potential=potential, fused=fused_option(device)).step, device)
+    contenders = CONTENDERS[baseline]
+    optimizer = contenders.ours(
+        params, **contenders.options(0.9), potential=potential, fused=fused_option(device)
+    )
+    return seconds(optimizer.step, device)
 
 
 def describe(device: torch.device) -> str:

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 import torchvision
 from torch import Tensor
 
+from smd import SMD, MirrorAdamW
 from smd.experiments.train.model import resnet18
 from smd.potentials import ElasticNet, Entropy, Hypentropy, Potential
 
 Shapes = list[tuple[int, ...]]
+_BETA2 = 0.999
 
 
 def _shapes_of(build: Callable[[], torch.nn.Module]) -> Shapes:
@@ -79,13 +82,51 @@ class PerTensorLoop:
     def step(self) -> None:
         """Update every parameter."""
         for param in self._params:
-            direction = param.grad
-            assert direction is not None
-            if self._momentum:
-                direction = self.state[param]["buffer"].mul_(self._momentum).add_(direction)
+            assert param.grad is not None
+            direction = self._direction(param, param.grad)
             if p := self._potential.homogeneous_degree():
                 power = p - 1
                 dual = param.abs().pow(power) * param.sign() - self._lr * direction
                 param.data = dual.abs().pow(1 / power) * dual.sign()
             else:
                 param.data = self._potential.inverse(self._potential.mirror(param) - self._lr * direction)
+
+    def _direction(self, param: Tensor, grad: Tensor) -> Tensor:
+        return self.state[param]["buffer"].mul_(self._momentum).add_(grad) if self._momentum else grad
+
+
+class PerTensorAdam(PerTensorLoop):
+    """The same loop along Adam's direction, whose β₁ is the momentum."""
+
+    def __init__(self, params: Sequence[Tensor], lr: float, momentum: float, potential: Potential) -> None:
+        super().__init__(params, lr, momentum, potential)
+        self.state = {x: {"mean": torch.zeros_like(x), "square": torch.zeros_like(x)} for x in params}
+        self._steps = 0
+
+    def step(self) -> None:
+        self._steps += 1
+        super().step()
+
+    def _direction(self, param: Tensor, grad: Tensor) -> Tensor:
+        mean = self.state[param]["mean"].lerp_(grad, 1 - self._momentum)
+        square = self.state[param]["square"].mul_(_BETA2).addcmul_(grad, grad, value=1 - _BETA2)
+        root = square.sqrt().div_((1 - _BETA2**self._steps) ** 0.5).add_(1e-8)
+        return mean.div(root).div_(1 - self._momentum**self._steps)
+
+
+class Contenders(NamedTuple):
+    """One of our optimizers, its counterpart in torch and its loop, with their options at a momentum."""
+
+    ours: type[SMD | MirrorAdamW]
+    theirs: type[torch.optim.SGD | torch.optim.AdamW]
+    loop: type[PerTensorLoop]
+    lr: float
+    options: Callable[[float], dict[str, Any]]
+
+
+CONTENDERS = {
+    "sgd": Contenders(SMD, torch.optim.SGD, PerTensorLoop, 0.1, lambda momentum: {"momentum": momentum}),
+    "adamw": Contenders(
+        MirrorAdamW, torch.optim.AdamW, PerTensorAdam, 1e-4, lambda momentum: {"betas": (momentum, _BETA2)}
+    ),
+}

@@ -14,7 +14,7 @@ from smd.optim.direction import Direction
 from smd.optim.scalars import SCALARS_KEY, VIEWS
 from smd.optim.stepper import GENERAL_STEPS_KEY, Stepper, on_the_host
 from smd.optim.targets.channels import STATE_KEY, ChannelPruner
-from smd.optim.targets.group import Progress, channel_pruner, check_target, progress_of
+from smd.optim.targets.group import Progress, channel_pruner, check_target, progress_of, require_weights
 from smd.optim.validation import check_flag, check_geometry, check_number, check_parameter
 from smd.potentials import Lp
 
@@ -40,6 +40,7 @@ class MirrorOptimizer(Optimizer):
         self._steppers: dict[int, Stepper] = {}
         self._guard: StateGuard | None = None
         self._pruner: ChannelPruner | None = None
+        require_weights(self.defaults["potential"], self.param_groups)
         self._follow_channels(state_is_valid=True)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

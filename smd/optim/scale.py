@@ -42,6 +42,7 @@ EXTREMES: dict[str, Reduction] = {"largest_weight": "max", "largest_step": "max"
 STEPS_MEASURED_AHEAD = 16
 _HEADROOM, _STEPS_PER_SCALE = 24, 3
 _PERIOD = 32  # steps between changes of the scale, where each change means computing the duals anew
+_TYPICAL_STEP = 0.25  # of Adam's direction on noise, at β₁ = 0.9
 _SLACK = 0.8  # the share of its floor to which the scale may fall behind in between
 
 
@@ -81,7 +82,7 @@ def next_scalars(
         )
         new = {"target": target, "floor": floor}
         if eased:
-            new["travel"] = numbers["travel"] + torch.where(rms > 0, lr / rms, 1)
+            new["travel"] = numbers["travel"] + torch.where(rms > 0, _TYPICAL_STEP * lr / rms, 1)
             proposed = proposed * _easing(new["travel"], numbers["degree"])
     # The countdown falls to zero, and from there goes round the period.
     new |= {"scale": proposed, "countdown": torch.where(countdown > 1 - _PERIOD, countdown - 1, 0)}
@@ -124,16 +125,12 @@ def limited(weight: Tensor, moved: Tensor, move: Move, numbers: Mapping[str, Any
 def _easing(travel: Tensor, degree: float | Tensor) -> Tensor:
     """Return the factor on s that keeps ℓp from moving a tensor further than ℓ2 would have.
 
-    Let a dual move by L, in units of the tensor's size. For large p, the weights below some J then jump to J,
-    where J^(p − 1) = (p − 1)·s^(p − 2)·L. They are a share J of all, so the mean squared change is J³, and
-    this sets that to L². Up to p = 2.5 the factor is 1.
+    Let the duals have travelled L, in units of the tensor's size. For large p, the weights below some J then jump
+    to J, where J^(p − 1) is about s^(p − 2)·L. They are a share J of all, so the mean squared change is J³.
+    Setting that to L² gives s = L^((2p − 5) / (3p − 6)), which is 1 from L = 1 on, and up to p = 2.5.
     """
     above = (degree * torch.ones_like(travel) - 2).clamp(min=0.5)
-    logarithm = ((2 * above - 1) / 3 * (EASE[0] * travel).log() - EASE[1] * (2 * above).log() ) / above
-    return logarithm.clamp(-10, 0).exp()
-
-
-EASE = [1.0, 0.0]
+    return ((2 * above - 1) / (3 * above) * travel.clamp(1e-12, 1).log()).exp()
 
 
 def _finite(number: Tensor) -> Tensor:

@@ -4,19 +4,24 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from smd import SMD
 from smd.experiments.bench.measure import PeakMemory
 from smd.experiments.bench.results import Case
-from smd.experiments.bench.workloads import MODELS, PerTensorLoop
+from smd.experiments.bench.workloads import CONTENDERS, MODELS
 from smd.potentials import Hypentropy, Lp
 from tests.cases import OPTIMAL, descend
 
 
 @pytest.mark.parametrize("potential", [Lp(1.1), Lp(10), OPTIMAL, Hypentropy()], ids=repr)
-def test_the_loop_takes_the_same_steps_as_smd(potential):
+@pytest.mark.parametrize("baseline", CONTENDERS)
+def test_the_loop_takes_the_same_steps_as_we_do(baseline, potential):
+    ours, _, loop, _, options = CONTENDERS[baseline]
     one, other = ([torch.linspace(-2, 2, 50, dtype=torch.float64)] for _ in range(2))
-    descend(PerTensorLoop(one, 0.1, 0.9, potential), one, 3)
-    descend(SMD(other, 0.1, 0.9, potential=potential, scale=None), other, 3)
+    descend(loop(one, 0.1, 0.9, potential), one, 3)
+    descend(
+        ours(other, 0.1, **options(0.9), weight_decay=0, potential=potential, scale=None, fused=False),
+        other,
+        3,
+    )
     assert_close(one, other)
 
 
@@ -48,7 +53,7 @@ def test_the_command_reports_time_and_memory(run, capsys):
     output = run("bench", "models=mlp", "potentials=[3,entropy]", "rounds=1", "first_step=false")
     cases = output.results["cases"]
     assert output.results["status"] == "finished"
-    scales = 40 * len(MODELS["mlp"]())  # each tensor's nine float32 scalars, and a view of one
+    scales = 44 * len(MODELS["mlp"]())  # each tensor's ten float32 scalars, and a view of one
     held = [round(case["state_bytes_per_weight"]["smd"] * case["weights"]) for case in cases]
     assert held == [size * cases[0]["weights"] + scales for size in (0, 4, 4, 8, 4, 4, 8, 8)]
     assert [case["dtype"] for case in cases] == 4 * ["float32"] + 4 * ["bfloat16"]
@@ -57,6 +62,24 @@ def test_the_command_reports_time_and_memory(run, capsys):
         assert case["seconds"].keys() == case["seconds_reallocated"].keys() == {"smd", "sgd", "loop"}
     assert "loop/SMD" in capsys.readouterr().out
     assert (output.folder / "speed.png").exists()
+
+
+@pytest.mark.slow
+def test_mirror_adamw_is_timed_beside_adamw(run, capsys):
+    options = "suite=adamw models=mlp potentials=3 dtypes=float32 rounds=1 first_step=false"
+    (case,) = run("bench", *options.split()).results["cases"]
+    assert case["seconds"].keys() == {"smd", "adamw", "loop"}
+    assert case["state_bytes_per_weight"] == pytest.approx(dict.fromkeys(case["seconds"], 8), rel=1e-3)
+    assert "MirrorAdamW/AdamW" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_target_is_timed_beside_sgd_and_torchao(run):
+    (case,) = run("bench", "suite=targets", "networks=squeezenet1_1", "targets=sparse", "rounds=1").results[
+        "cases"
+    ]
+    assert case["seconds"].keys() == {"smd", "sgd", "torchao"}
+    assert case["temporary_bytes_per_weight"] < 0.1 < case["state_bytes_per_weight"] < 8.1
 
 
 @pytest.mark.slow

@@ -36,7 +36,12 @@ CASES = {
 def optimizer_for(model, case, fused, wrap=lambda params, kind, **options: kind(params, **options)):
     family, options = FAMILIES[CASES[case][0]], CASES[case][1]
     params = group_parameters(model, exclude="2") if case == "blocks" else list(model.parameters())
-    return wrap(params, family.ours, **family.options(lr=0.05, momentum=0.9, weight_decay=0.01, fused=fused), **options)
+    return wrap(
+        params,
+        family.ours,
+        **family.options(lr=0.05, momentum=0.9, weight_decay=0.01, fused=fused),
+        **options,
+    )
 
 
 def network(case, seed=0):

@@ -130,7 +130,10 @@ def test_16_bit_weights_follow_float64_through_tiny_updates_and_a_resume(family,
     param, exact = native.param(start), start.double()
     options = {"lr": torch.finfo(dtype).eps / 32, "momentum": 0.5, "potential": potential, "scale": 1.0}
     param.grad, exact.grad = -torch.ones_like(param), -torch.ones_like(exact)
-    optimizer, reference = native.optimizer([param], **options), family.optimizer([exact], fused=False, **options)
+    optimizer, reference = (
+        native.optimizer([param], **options),
+        family.optimizer([exact], fused=False, **options),
+    )
     for step in range(400):
         optimizer.step()
         reference.step()

@@ -38,7 +38,9 @@ def test_lp2_is_adamw_with_groups_and_late_gradients(backend, options):
         optimizer = kind(groups, lr=0.05, betas=(0.8, 0.9), **options, **more)
         for step in range(8):
             optimizer.zero_grad()
-            descend(optimizer, params if step in (2, 4, 5) else params[::2], 1, size=1 / (1 + step), seed=step)
+            descend(
+                optimizer, params if step in (2, 4, 5) else params[::2], 1, size=1 / (1 + step), seed=step
+            )
         saved = optimizer.state_dict()["state"]
         return params, {number: state | {"step": float(state["step"])} for number, state in saved.items()}
 
@@ -60,7 +62,9 @@ def test_checkpoints_go_both_ways_between_it_and_adamw(native):
     param, twin = (native.param(torch.ones(5)) for _ in range(2))
     unbroken, saved = torch.optim.AdamW([twin], amsgrad=True), None
     for turn in range(4):
-        optimizer = MirrorAdamW([param], fused=native.fused) if turn % 2 else torch.optim.AdamW([param], amsgrad=True)
+        optimizer = (
+            MirrorAdamW([param], fused=native.fused) if turn % 2 else torch.optim.AdamW([param], amsgrad=True)
+        )
         if saved:
             optimizer.load_state_dict(saved)
         descend(optimizer, [param], 3, seed=turn)
@@ -90,7 +94,11 @@ def test_the_betas_may_be_tensors_and_an_edit_to_the_step_count_stands(native):
     assert_close(actual, run(torch.optim.AdamW, float))
 
 
-@pytest.mark.parametrize(("potential", "state_bytes"), [(Lp(3), 8), pytest.param(ElasticNet(), 12, marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize(
+    ("potential", "state_bytes"),
+    [(Lp(3), 8), pytest.param(ElasticNet(), 12, marks=pytest.mark.slow)],
+    ids=str,
+)
 @pytest.mark.parametrize("fused", [True, False])
 def test_its_memory_is_adamws_and_any_stored_dual(potential, state_bytes, fused):
     param = torch.randn(2, 2**21)
@@ -108,7 +116,10 @@ def test_at_large_p_small_steps_move_the_weights_no_further_than_adamw_does(nati
     start = 0.1 * torch.randn(20_000)
     ours, theirs = native.param(start), start.clone()
     ours.grad, theirs.grad = (grad := torch.randn(20_000)).to(native.device), grad
-    for optimizer in 12 * [MirrorAdamW([ours], lr, potential=Lp(p), fused=native.fused), torch.optim.AdamW([theirs], lr)]:
+    for optimizer in 12 * [
+        MirrorAdamW([ours], lr, potential=Lp(p), fused=native.fused),
+        torch.optim.AdamW([theirs], lr),
+    ]:
         optimizer.step()
     assert 0 < (ours.cpu() - start).norm() < (theirs - start).norm()
 

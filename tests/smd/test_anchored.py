@@ -13,7 +13,9 @@ from tests.cases import OPTIMAL, descend, distance, name_of, slow
 RECIPE = {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.1}
 
 
-@pytest.mark.parametrize("potential", [Lp(1.5), *slow(Lp(1.1), Lp(2), Lp(10), ElasticNet(), Hypentropy(0.1))], ids=repr)
+@pytest.mark.parametrize(
+    "potential", [Lp(1.5), *slow(Lp(1.1), Lp(2), Lp(10), ElasticNet(), Hypentropy(0.1))], ids=repr
+)
 def test_the_change_is_what_a_tensor_of_zeros_would_become(family, backend, potential):
     start = torch.randn(300, dtype=torch.float64)
     param, change = backend.param(start), torch.zeros_like(start)
@@ -48,7 +50,9 @@ def test_a_large_p_gives_changes_of_equal_size_and_a_table_takes_the_size_of_the
     sizes = []
     for potential in (Lp(2), Lp(10), OPTIMAL):
         param = native.param(torch.ones(2000))
-        descend(native.optimizer([param], lr=1e-3, momentum=0.9, potential=potential, anchored=True), [param], 100)
+        descend(
+            native.optimizer([param], lr=1e-3, momentum=0.9, potential=potential, anchored=True), [param], 100
+        )
         sizes.append((param.detach() - 1).abs())
     assert sizes[1].std() / sizes[1].mean() < 0.2 < 0.6 < sizes[0].std() / sizes[0].mean()
     assert 0.5 < sizes[2].norm() / sizes[0].norm() < 2
@@ -75,14 +79,19 @@ def test_changes_too_small_for_the_weights_add_up(family, native, potential, dty
     param.grad, exact.grad = -torch.ones_like(param), -torch.ones_like(exact)
     eps = torch.finfo(dtype).eps
     options = {"lr": eps / 8, "potential": potential, "anchored": True}
-    for optimizer in 200 * [native.optimizer([param], **options), family.optimizer([exact], fused=False, **options)]:
+    for optimizer in 200 * [
+        native.optimizer([param], **options),
+        family.optimizer([exact], fused=False, **options),
+    ]:
         optimizer.step()
     assert ((param.cpu() - exact).abs() < 0.05 * (exact - 1) + eps).all()
 
 
 def test_the_anchor_is_the_weight_at_the_first_real_step_and_only_in_its_group(native):
     anchored, plain = params = [native.param(torch.full([4], torch.nan)) for _ in range(2)]
-    optimizer = native.optimizer([{"params": [anchored], "anchored": True}, {"params": [plain]}], weight_decay=1)
+    optimizer = native.optimizer(
+        [{"params": [anchored], "anchored": True}, {"params": [plain]}], weight_decay=1
+    )
     for lr, fill in ((0, torch.nan), (0, 2), (0.5, 4), (0.5, 8)):
         for group, param in zip(optimizer.param_groups, params, strict=True):
             group["lr"] = lr
@@ -142,14 +151,21 @@ class Relative(Centred):
 
 
 @pytest.mark.parametrize(
-    "make", [Centred, Relative, lambda centre: Weighted(Centred(centre), 2)], ids=["square", "entropy", "wrapped"]
+    "make",
+    [Centred, Relative, lambda centre: Weighted(Centred(centre), 2)],
+    ids=["square", "entropy", "wrapped"],
 )
 def test_a_users_potential_around_weights_of_its_own_is_refused_unless_it_is_unscaled(family, make):
     param = (centre := torch.tensor([0.01, 0.02, 0.04], dtype=torch.float64)).clone()
     for scale in ("auto", 0.5):
         with pytest.raises(ValueError, match="anchored=True"):
             family.optimizer([param], potential=make(centre), scale=scale)
-    descend(family.optimizer([param], potential=make(centre), scale=None, fused=False, **RECIPE), [param], 5, size=0)
+    descend(
+        family.optimizer([param], potential=make(centre), scale=None, fused=False, **RECIPE),
+        [param],
+        5,
+        size=0,
+    )
     assert_close(param, centre)
 
 

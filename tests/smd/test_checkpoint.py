@@ -172,7 +172,9 @@ class Wrapper(torch.optim.Optimizer):
     "keep", [saved_and_loaded, lambda x: copy.deepcopy(x.state_dict())], ids=["file", "copy"]
 )
 @pytest.mark.parametrize("potential", [Lp(2), Lp(1.1), Lp(3), SKEWED], ids=name_of)
-def test_a_wrapper_that_loads_our_state_itself_resumes_16_bit_weights_bitwise(family, native, potential, keep):
+def test_a_wrapper_that_loads_our_state_itself_resumes_16_bit_weights_bitwise(
+    family, native, potential, keep
+):
     param = native.param(torch.randn(100).bfloat16())
     optimizer = Wrapper([param], native.optimizer, potential=potential, **RECIPE)
     descend(optimizer, [param], 3)

@@ -56,7 +56,10 @@ def test_an_edit_to_the_weights_stands(family, backend, potential, edit):
 def test_a_model_changes_its_precision_and_keeps_its_momentum(family, native, dtypes):
     model = convolution(native.device).to(dtypes[0])
     exact = model.weight.detach().double()
-    optimizer, reference = native.optimizer(model.parameters(), **RECIPE), family.counterpart([exact], **RECIPE)
+    optimizer, reference = (
+        native.optimizer(model.parameters(), **RECIPE),
+        family.counterpart([exact], **RECIPE),
+    )
     for dtype in (*dtypes, dtypes[0]):
         model.to(dtype)
         descend(optimizer, [model.weight], 3)

@@ -47,7 +47,9 @@ class Training:
 def test_a_compiled_training_step_is_the_same_and_a_new_rate_compiles_nothing(family, native):
     torch.compiler.reset()
     counter = CompileCounterWithBackend("inductor" if native.device == "cuda" else "aot_eager")
-    eager, compiled = (Training(family, native.device, fused=native.fused, potential=Lp(1.5)) for _ in range(2))
+    eager, compiled = (
+        Training(family, native.device, fused=native.fused, potential=Lp(1.5)) for _ in range(2)
+    )
     step, counts = torch.compile(compiled.step, backend=counter), []
     for lr in (0.01, 0.01, 0.02, 0.03, 0.0, 0.005):
         for training in (eager, compiled):

@@ -34,7 +34,15 @@ class Regression(lightning.LightningModule):
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")
-@pytest.mark.parametrize(("precision", "potential"), [("32-true", SKEWED), ("bf16-true", Lp(1.1)), pytest.param("32-true", Quantized(4, 12), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize(
+    ("precision", "potential"),
+    [
+        ("32-true", SKEWED),
+        ("bf16-true", Lp(1.1)),
+        pytest.param("32-true", Quantized(4, 12), marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
 def test_lightning(family, native, tmp_path, precision, potential):
     batches = torch.utils.data.DataLoader(torch.randn(32, 4), batch_size=8)
 
@@ -98,7 +106,14 @@ def test_lightnings_command_line_reruns_the_config_that_it_saved(tmp_path, monke
     assert_close(second.model.state_dict(), first.model.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("potential", "anchored"), [(ElasticNet(0.1), False), *(pytest.param(Sparse(0.5, 12), x, marks=pytest.mark.slow) for x in (False, True))], ids=str)
+@pytest.mark.parametrize(
+    ("potential", "anchored"),
+    [
+        (ElasticNet(0.1), False),
+        *(pytest.param(Sparse(0.5, 12), x, marks=pytest.mark.slow) for x in (False, True)),
+    ],
+    ids=str,
+)
 def test_the_hugging_face_trainer(family, native, tmp_path, potential, anchored):
     data = [{"input_ids": (row := (start + torch.arange(8)) % 16), "labels": row} for start in range(16)]
     config = transformers.GPT2Config(

@@ -74,6 +74,19 @@ def check_target(group: Group) -> None:
             raise ValueError(f"{target} leaves {left} weights, too few for the group's {len(sizes)} tensors.")
 
 
+def require_weights(default: Any, groups: Sequence[Group]) -> None:
+    """Raise if a target would do nothing. A rank of a distributed optimizer may rightly have only biases."""
+    targets = [x for x in (default, *(group["potential"] for group in groups)) if x.moves]
+    if not targets or (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return
+    params = (param for group in groups if group["potential"].moves for param in group["params"])
+    if not any(is_lazy(param) or targets[0].applies_to(param.shape) for param in params):
+        raise ValueError(
+            f"{targets[0]} applies to matrices and kernels, and no group under it has one. "
+            "Give a vector of weights the shape (1, n)."
+        )
+
+
 def with_zero_gradients(operands: Operands, target: Any) -> Operands:
     """Give zeros to the trainable weights without a gradient, which must keep up with the schedule too."""
     if all(grad is None for grad in operands.grads):

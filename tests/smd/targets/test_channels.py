@@ -16,7 +16,9 @@ class Residual(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU())
-        self.branch = nn.Sequential(nn.Conv2d(8, 13, 1), nn.BatchNorm2d(13), nn.ReLU(), nn.Conv2d(13, 8, 1), nn.BatchNorm2d(8))
+        self.branch = nn.Sequential(
+            nn.Conv2d(8, 13, 1), nn.BatchNorm2d(13), nn.ReLU(), nn.Conv2d(13, 8, 1), nn.BatchNorm2d(8)
+        )
         self.head = nn.Sequential(nn.Flatten(), nn.Linear(8 * 16, 10), nn.GELU(), nn.Linear(10, 2))
 
     def forward(self, x):
@@ -26,7 +28,9 @@ class Residual(nn.Module):
 
 def train(model, optimizer, steps):
     for step in steps:
-        x = torch.randn(16, 3, 4, 4, generator=torch.Generator().manual_seed(step)).to(next(model.parameters()))
+        x = torch.randn(16, 3, 4, 4, generator=torch.Generator().manual_seed(step)).to(
+            next(model.parameters())
+        )
         optimizer.zero_grad()
         (model(x) - x[:, :2, 0, 0]).square().mean().backward()
         optimizer.step()
@@ -93,7 +97,12 @@ def test_what_cannot_work_is_refused_at_construction():
     with pytest.raises(ValueError, match=r"group_parameters\(model, example_input=x\)"):
         SMD(group_parameters(model), potential=target)
     with pytest.raises(ValueError, match="no channels that can be removed"):
-        SMD(group_parameters(model, exclude="*", example_input=torch.ones(2, 3, 4, 4)), potential=target)
+        SMD(
+            group_parameters(
+                model, exclude=["first", "branch", "head.1"], example_input=torch.ones(2, 3, 4, 4)
+            ),
+            potential=target,
+        )
     with pytest.raises(ValueError, match="cannot be anchored"):
         SMD(model.parameters(), potential=target, anchored=True)
     with pytest.raises(ValueError, match="one target"):

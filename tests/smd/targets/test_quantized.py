@@ -33,7 +33,9 @@ def test_the_weights_end_at_the_levels_nearest_to_duals_that_took_torchs_steps(b
     descend(optimizer, params, 6)
     descend(torch.optim.SGD(duals, **RECIPE), duals, 6)
     for param, dual in zip(params, duals, strict=True):
-        weights, rows = (x.detach().cpu().reshape(len(x) if by == "channel" else 1, -1) for x in (param, dual))
+        weights, rows = (
+            x.detach().cpu().reshape(len(x) if by == "channel" else 1, -1) for x in (param, dual)
+        )
         assert_close(weights, nearest(rows, bits, target.scale_of(rows.abs().mean(1), rows.abs().amax(1))))
         assert all(len(row.unique()) <= len(LEVELS[bits]) for row in weights)
     assert optimizer.progress() == [(6, 1, None, True)]
@@ -43,7 +45,9 @@ def test_the_weights_end_at_the_levels_nearest_to_duals_that_took_torchs_steps(b
 def test_the_scale_is_near_the_best_for_weights_with_light_or_heavy_tails(bits):
     for duals in (torch.randn(1, 2000), torch.distributions.Laplace(0, 1).sample([1, 2000])):
         scale = Quantized(bits, 1).scale_of(duals.abs().mean(1), duals.abs().amax(1))
-        errors = [(nearest(duals, bits, x * scale) - duals).norm() for x in (1, *torch.logspace(-0.5, 0.5, 21))]
+        errors = [
+            (nearest(duals, bits, x * scale) - duals).norm() for x in (1, *torch.logspace(-0.5, 0.5, 21))
+        ]
         assert errors[0] < 1.35 * min(errors)
 
 

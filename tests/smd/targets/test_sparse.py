@@ -29,7 +29,9 @@ def mapped(dual, threshold):
 
 @pytest.mark.parametrize("share", [0.9, *slow(0, 0.3, 0.98)])
 def test_the_share_holds_after_every_step_from_half_way_and_spares_biases(family, native, share):
-    *weights, bias = params = [native.param(torch.randn(x)) for x in ((40, 50), (16, 8, 3, 3), (1, 5000), (30,))]
+    *weights, bias = params = [
+        native.param(torch.randn(x)) for x in ((40, 50), (16, 8, 3, 3), (1, 5000), (30,))
+    ]
     optimizer, twin = native.optimizer(params, potential=Sparse(share, 40), **RECIPE), bias.detach().clone()
     plain, shares = family.counterpart([twin], **RECIPE), []
     for step in range(60):
@@ -56,7 +58,9 @@ def test_the_duals_take_torchs_step_and_one_threshold_maps_them_to_the_weights(f
     assert_close(flat(params), mapped(flat(duals), threshold))
 
 
-@pytest.mark.parametrize(("count", "share", "kept"), [(10, 0.7, 3), (100, 0.07, 93), (7, 0.5, 3), (2, 0.5, 1)])
+@pytest.mark.parametrize(
+    ("count", "share", "kept"), [(10, 0.7, 3), (100, 0.07, 93), (7, 0.5, 3), (2, 0.5, 1)]
+)
 def test_a_small_group_gets_the_least_whole_number_of_zeros(native, count, share, kept):
     param = native.param(torch.randn(1, count))
     optimizer = native.optimizer([param], potential=Sparse(share, 1), **RECIPE)
@@ -173,7 +177,9 @@ LAYOUTS = {
 def test_each_block_of_inputs_has_its_own_threshold(backend, layout, pattern):
     (pruned, block), dual = pattern, LAYOUTS[layout]().double()
     param = backend.param(dual)
-    descend(backend.optimizer([param], potential=Sparse(pruned / block, 6, block=block), **RECIPE), [param], 6)
+    descend(
+        backend.optimizer([param], potential=Sparse(pruned / block, 6, block=block), **RECIPE), [param], 6
+    )
     descend(torch.optim.SGD([dual], **RECIPE), [dual], 6)
     weights, duals = (x.detach().cpu().movedim(1, -1).reshape(-1, block) for x in (param, dual))
     assert ((weights == 0).sum(dim=1) == pruned).all()
@@ -206,4 +212,7 @@ def test_a_shape_that_does_not_fit_the_blocks_is_refused_by_name():
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3))
     with pytest.raises(ValueError, match=r"'0.weight' of shape \(8, 3, 3, 3\) has 3.*exclude"):
         SMD(group_parameters(model), potential=Sparse(0.5, 9, block=4))
-    assert len(SMD(group_parameters(model, exclude="first"), potential=Sparse(0.5, 9, block=4)).param_groups) == 3
+    assert (
+        len(SMD(group_parameters(model, exclude="first"), potential=Sparse(0.5, 9, block=4)).param_groups)
+        == 3
+    )

@@ -14,7 +14,12 @@ from smd.potentials import Lp, Quantized, Sparse, Weighted, load_potential, save
 from tests.cases import descend, distance, slow
 
 RECIPE = {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.01}
-TARGETS = [Sparse(0.8, 20), Sparse(0.5, 20, block=4), Quantized("ternary", 20), Quantized(4, 20, by="channel")]
+TARGETS = [
+    Sparse(0.8, 20),
+    Sparse(0.5, 20, block=4),
+    Quantized("ternary", 20),
+    Quantized(4, 20, by="channel"),
+]
 each_target = pytest.mark.parametrize("target", [TARGETS[0], *slow(*TARGETS[1:])], ids=repr)
 
 
@@ -110,6 +115,11 @@ def test_a_target_is_plain_data(target, tmp_path):
         (lambda: Quantized(5, 10), "bits must be"),
         (lambda: Quantized(True, 10), "bits must be"),
         (lambda: Quantized(4, 10, by="weight"), "by must be"),
+        (lambda: SMD([torch.ones(9)], potential=TARGETS[0]), r"no group under it has one.*shape \(1, n\)"),
+        (
+            lambda: SMD(group_parameters(nn.Linear(2, 2), exclude="first"), potential=TARGETS[0]),
+            "no group under it",
+        ),
         (lambda: Weighted(TARGETS[0], 2), "only an optimizer"),
         (lambda: interpolate(torch.eye(2), torch.ones(2), TARGETS[0]), "only an optimizer"),
         (lambda: total_potential(torch.ones(2), TARGETS[2]), "no fixed ψ"),
@@ -130,7 +140,9 @@ def test_bad_arguments_are_refused(make, message):
     ],
 )
 def test_excluded_weights_get_a_group_on_l2_that_keeps_the_decay(exclude, left_out):
-    model = nn.Sequential(nn.Embedding(5, 4), nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), nn.Linear(4, 5))
+    model = nn.Sequential(
+        nn.Embedding(5, 4), nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), nn.Linear(4, 5)
+    )
     model[2].weight = model[0].weight
     groups = group_parameters(model, exclude=exclude, weight_decay=0)
     last = SMD(groups, weight_decay=0.1, potential=Quantized(1, 9)).param_groups[-1]
