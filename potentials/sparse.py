@@ -18,12 +18,12 @@ _BLOCKS = (2, 4, 8, 16)
 class Sparse(Target):
     """Trains until a share of the weights is exactly zero.
 
-        w = sign(z) * max(|z|³ - T³, 0)^(1/3)
+        w = sign(z) * max(z⁴ - T⁴, 0)^(1/4)
 
     The threshold T is the quantile of |z| for a share that rises over the first half of the run, on the cubic
     schedule of Zhu and Gupta (2017). A pruned weight's dual goes on gathering gradient, so the weight can
     come back. This is the linearized Bregman method (Bungert et al., 2022) with the map of Feather
-    (Georgoulakis, Retsinas and Maragos, 2023). Biases and norm gains stay on `Lp(2)`.
+    (Georgoulakis, Retsinas and Maragos, 2023) at the power 4, whose root is quick. Biases and norm gains stay on `Lp(2)`.
 
     Args:
         share: The share of zeros, from 0 to below 1. One budget serves the parameter group.
@@ -95,12 +95,14 @@ class Sparse(Target):
     def weight_of(z: Tensor, threshold: Tensor) -> Tensor:
         """Return the weight of a dual. It is zero exactly where |z| is at most the threshold."""
         size = z.abs()
-        excess = (size - threshold) * (size * (size + threshold) + threshold * threshold)
-        shrunk = torch.where(size <= threshold, 0, excess.abs().pow(1 / 3).copysign(z))
-        return torch.where(threshold == 0, z, shrunk)
+        # In units of T, z² − 1 and then z⁴ − 1 in forms that do not cancel. Where those overflow, w is z.
+        excess = (size - threshold) * (1 / threshold)
+        squared = excess * (excess + 2)
+        shrunk = threshold * (squared * (squared + 2)).sqrt().sqrt()
+        return torch.where(size <= threshold, 0, torch.where(shrunk < size, shrunk, size).copysign(z))
 
     @staticmethod
     def dual_of(w: Tensor, threshold: Tensor) -> Tensor:
         """Return a dual that has this weight."""
-        grown = (w.abs() ** 3 + threshold**3).pow(1 / 3).copysign(w)
-        return torch.where((w == 0) | (threshold == 0), w, grown)
+        larger, smaller = torch.maximum(w.abs(), threshold), torch.minimum(w.abs(), threshold)
+        return torch.where(w == 0, w, (larger * (1 + (smaller / larger) ** 4).sqrt().sqrt()).copysign(w))

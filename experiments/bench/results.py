@@ -67,7 +67,7 @@ class Case:
         cells = [f"{time:#.3g}" if time < 99 else f"{time:.0f}" for time in milliseconds]
         for reallocated in (False, True):
             cells += [
-                f"{self.ratio('smd', 'sgd', reallocated):.2f}",
+                f"{self.ratio('smd', self.baseline, reallocated):.2f}",
                 f"{self.ratio('loop', 'smd', reallocated):.1f}",
             ]
         per_byte = (

@@ -41,7 +41,7 @@ class Batch:
         self._sharding = sharding(operands.params[self.members[0]])
         self._passes = [
             (number, Gate(program, exact=bool(self._sharding)) if program.gate else None)
-            for number, program in enumerate(self.update.passes[: -2 if self.update.search else None])
+            for number, program in enumerate(self.update.passes[: -3 if self.update.search else None])
         ]
 
     def step(self, operands: Operands, coefficients: Coefficients) -> None:

@@ -20,13 +20,15 @@ def run_search(
     """
     update = batches[0].update
     assert update.search is not None
-    last = len(update.passes) - 1
-    gate = update.passes[last].scalars.index(str(update.passes[last].gate))
+    first, renew, again = range(len(update.passes))[-3:]
+    gate = update.passes[again].scalars.index(str(update.passes[again].gate))
     looks = not capturing() and not all(batch.runs_ahead for batch in batches)
     vectors = [rows for batch in batches if (rows := batch.scalars_in_use(operands))]
     for turn in range(update.search.rounds if vectors else 0):
         if turn and looks and (vectors[0][0].is_meta or not vectors[0][0][gate]):
             break
+        for batch in batches if turn else ():
+            batch.run_pass(renew, operands, coefficients(batch.first))
         tables = [torch.stack(rows) for rows in vectors]
         totals, *others = (update.search.terms(table).sum(dim=0) for table in tables)
         for other in others:
@@ -35,5 +37,5 @@ def run_search(
             table[:, update.search.totals] = totals
             scatter_rows(table, rows)
         for batch in batches:
-            # Each rank knows that the gate is open if it has looked, and then needs no gate.
-            batch.run_pass(last if turn and not looks else last - 1, operands, coefficients(batch.first))
+            # Ranks combine no scalars behind a gate that has shut, so those, which look, take the pass without.
+            batch.run_pass(again if turn and not looks else first, operands, coefficients(batch.first))

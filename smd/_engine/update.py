@@ -15,7 +15,8 @@ from smd._engine.layout import Blocks, is_flat
 class Search(NamedTuple):
     """A pass that is given sums over all the group's tensors, and is repeated while its gate stays open.
 
-    It is an update's last pass but one, and the last is the same with the gate.
+    An update's last three passes belong to it: that pass without the gate, one with the gate that renews the
+    terms for the next round, and the first again with the gate.
 
     Attributes:
         terms: Maps a table with a row of scalars for each tensor to the columns that are to be summed.

@@ -36,6 +36,7 @@ class Direction(Protocol):
         device_coefficients: Those that a user may keep in a tensor on the GPU.
         scalars: The numbers that each tensor keeps between steps, which start at zero.
         normalised: Whether d is at most about 1 in size, so that the rate alone says how far a dual can move.
+            `per_tensor` may then be given a "pace", by which to multiply all of d but the decay.
     """
 
     normalised: ClassVar[bool]
@@ -157,7 +158,8 @@ class Adam:
         step = numbers["step"] + 1
         correction1, correction2 = (-(step * numbers[log]).expm1() for log in ("log1", "log2"))
         root = correction2.sqrt()
-        return {"step": step, "correction": root / correction1, "corrected_eps": root * numbers["eps"]}
+        correction = numbers.get("pace", 1) * root / correction1
+        return {"step": step, "correction": correction, "corrected_eps": root * numbers["eps"]}
 
     def move(self, grad: Tensor, dual: Tensor, inputs: Mapping[str, Any]) -> Move:
         grad = -grad if self.maximize else grad

@@ -105,9 +105,10 @@ class Rule:
 
     def _next_scalars(self, numbers: Inputs) -> dict[str, Tensor]:
         periodic = self.potential.homogeneous_degree() is None
-        eased = self.direction.normalised and not (periodic or self.anchored)
-        scales = scale.next_scalars(numbers, self.scaling == "fixed", self.steep, periodic, eased)
-        return scales | self.direction.per_tensor(numbers)
+        scales = scale.next_scalars(numbers, self.scaling == "fixed", self.steep, periodic)
+        if self.direction.normalised and self.scaling == "following" and not (periodic or self.anchored):
+            scales |= scale.warm_up(numbers)
+        return scales | self.direction.per_tensor({**numbers, **scales})
 
     def _numbers_ahead(self, numbers: Inputs) -> dict[str, Tensor]:
         derived = self.direction.per_tensor(numbers)

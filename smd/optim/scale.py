@@ -46,9 +46,7 @@ _TYPICAL_STEP = 0.25  # of Adam's direction on noise, at β₁ = 0.9
 _SLACK = 0.8  # the share of its floor to which the scale may fall behind in between
 
 
-def next_scalars(
-    numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic: bool, eased: bool
-) -> dict[str, Tensor]:
+def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic: bool) -> dict[str, Tensor]:
     """Return the new scalars, and the scales of this step and of the last one as "now" and "before".
 
     Args:
@@ -56,7 +54,6 @@ def next_scalars(
         fixed: Whether the scale keeps its first value.
         steep: Whether g may be above 0.
         periodic: Whether to change the scale only at every few steps, unless it is too low.
-        eased: Whether the scale of a power is held down until the steps have added up. See `_easing`.
     """
     scale, countdown, lr = numbers["scale"], numbers["countdown"], numbers["lr"]
     rms, started = _finite(numbers["squares"] / numbers["size"]).sqrt(), scale > 0
@@ -81,9 +78,6 @@ def next_scalars(
             torch.where((countdown < 0) & (scale >= _SLACK * floor), scale, target) if periodic else target
         )
         new = {"target": target, "floor": floor}
-        if eased:
-            new["travel"] = numbers["travel"] + torch.where(rms > 0, _TYPICAL_STEP * lr / rms, 1)
-            proposed = proposed * _easing(new["travel"], numbers["degree"])
     # The countdown falls to zero, and from there goes round the period.
     new |= {"scale": proposed, "countdown": torch.where(countdown > 1 - _PERIOD, countdown - 1, 0)}
 
@@ -122,15 +116,20 @@ def limited(weight: Tensor, moved: Tensor, move: Move, numbers: Mapping[str, Any
     return where_likely(size <= 1.5 * allowed / numbers["lr"], moved, moved.clamp(-bound, bound))
 
 
-def _easing(travel: Tensor, degree: float | Tensor) -> Tensor:
-    """Return the factor on s that keeps ℓp from moving a tensor further than ℓ2 would have.
+def warm_up(numbers: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Return the new "travel", and the "pace" at which ℓp moves a tensor no further than ℓ2 would.
 
-    Let the duals have travelled L, in units of the tensor's size. For large p, the weights below some J then jump
-    to J, where J^(p − 1) is about s^(p − 2)·L. They are a share J of all, so the mean squared change is J³.
-    Setting that to L² gives s = L^((2p − 5) / (3p − 6)), which is 1 from L = 1 on, and up to p = 2.5.
+    Let a normalised direction have travelled L, in units of the tensor's size. For large p, the weights below
+    some J then jump to J, where J^(p − 1) is about pace·L. They are a share J of all, so the mean squared
+    change is J³. Setting that to L² gives pace = L^((2p − 5) / 3), and 1 from L = 1 on or up to p = 2.5.
     """
-    above = (degree * torch.ones_like(travel) - 2).clamp(min=0.5)
-    return ((2 * above - 1) / (3 * above) * travel.clamp(1e-12, 1).log()).exp()
+    rms, lr = (
+        _finite(numbers["squares"] / numbers["size"]).sqrt(),
+        numbers["lr"] * torch.ones_like(numbers["size"]),
+    )
+    travel = numbers["travel"] + torch.where(lr > 0, torch.where(rms > 0, _TYPICAL_STEP * lr / rms, 1), 0)
+    exponent = ((2 * numbers["degree"] * torch.ones_like(rms) - 5) / 3).clamp(min=0)
+    return {"travel": travel, "pace": (exponent * travel.clamp(torch.finfo(rms.dtype).tiny, 1).log()).exp()}
 
 
 def _finite(number: Tensor) -> Tensor:

@@ -1,10 +1,10 @@
 """Unstructured sparsity, where one threshold spends the budget of a whole parameter group.
 
 The threshold is found on the device by counting, without a sort. The pass that moves the duals counts how
-many lie below each of eight candidates, which surround the last threshold plus its trend. The counts are
-summed over the group, and bracket the quantile. The next pass sets the weights at the bracket's upper end, so
-there are never too few zeros, and counts at eight candidates inside the bracket. It is repeated while there
-are too many, which is seldom.
+many lie below each of six candidates, which surround the last threshold plus its trend. The counts are
+summed over the group, and bracket the quantile. The next pass sets the wsixs at the bracket's upper end, so
+there are never too few zeros, and seldom too many. If there are, it is repeated after a count at eight
+candidates inside the bracket.
 
 Each tensor keeps its own copy of the search, so the state follows the tensors into shards and checkpoints.
 """
@@ -25,8 +25,8 @@ from smd.potentials import Sparse
 
 EXCESS = 1e-3  # the most by which the share of zeros may pass its target
 _EXCESS_ON_THE_RAMP = 1e-2
-_OFFSETS = (-12, -2, -1, 0, 1, 2, 12)  # of the first candidates from the guess, in spacings; one more is zero
-_ROUNDS = 8  # each narrows the bracket ninefold
+_OFFSETS = (-8, -1, 0, 1, 8)  # of the first candidates from the guess, in spacings; one more is zero
+_ROUNDS = 9  # each narrows the bracket sevenfold
 _FLOOR = 0.1  # the least density of a tensor, as a part of its group's
 
 _CANDIDATES, _COUNTS, _TOTALS = (
@@ -57,15 +57,13 @@ class BudgetRule(TargetRule[Sparse]):
         move = replace(
             blank, per_tensor=self._guess, per_element=self._move, reductions=counts | {"largest": "max"}
         )
-        prune = replace(
-            blank, per_tensor=self._narrow, per_element=self._prune, reductions=counts | {"zeros": "sum"}
-        )
+        prune = replace(blank, per_tensor=self._narrow, per_element=self._prune)
+        recount = replace(blank, per_element=_recount, reductions=counts, gate="searching")
         column = blank.scalars.index
-        spans = (slice(column(names[0]), column(names[-1]) + 1) for names in (_COUNTS, _TOTALS))
-        search = Search(partial(_prunable, next(spans), column("size")), next(spans), _ROUNDS)
-        return Update(
-            str(self.target), (move, prune, replace(prune, gate="searching")), SCALARS_KEY, search=search
-        )
+        own, totals = (slice(column(names[0]), column(names[-1]) + 1) for names in (_COUNTS, _TOTALS))
+        search = Search(partial(_prunable, own, column("size")), totals, _ROUNDS)
+        passes = (move, prune, recount, replace(prune, gate="searching"))
+        return Update(str(self.target), passes, SCALARS_KEY, search=search)
 
     def _guess(self, numbers: Inputs) -> dict[str, Tensor]:
         """Start a search, with an alpha-beta filter's guess and candidates spaced by its recent errors."""
@@ -109,11 +107,15 @@ class BudgetRule(TargetRule[Sparse]):
             progress < 1, on_ramp + (numbers["most_zeros"] - numbers["least_zeros"]), numbers["most_zeros"]
         )
         low, low_count, high, high_count = (numbers[x] for x in ("low", "low_count", "high", "high_count"))
-        for candidate, count in zip(map(numbers.get, _CANDIDATES), map(numbers.get, _TOTALS), strict=True):
+        zeros = numbers["zeros"]
+        for candidate, count, in_tensor in (
+            [numbers[x] for x in names] for names in zip(_CANDIDATES, _TOTALS, _COUNTS, strict=True)
+        ):
             under = searching & (count < least) & (candidate >= low)
             over = searching & (count >= least) & (candidate < high)
             low, low_count = torch.where(under, candidate, low), torch.where(under, count, low_count)
             high, high_count = torch.where(over, candidate, high), torch.where(over, count, high_count)
+            zeros = torch.where(over, in_tensor, zeros)
 
         # A positive float's bits rise with its logarithm, so even steps in them suit a bracket of any width.
         start, stop = (end.float().view(torch.int32) for end in (low, high))
@@ -132,6 +134,7 @@ class BudgetRule(TargetRule[Sparse]):
             "low_count": low_count,
             "high": high,
             "high_count": high_count,
+            "zeros": zeros,
             "searching": (searching & (high_count > most) & (stop - start > 1)).to(high.dtype),
             "estimate": torch.where(high < math.inf, low + (high - low) * towards_high, low),
             "threshold": torch.minimum(high * numbers["relief"], below_largest),
@@ -145,11 +148,11 @@ class BudgetRule(TargetRule[Sparse]):
         return state | _counts(state["dual"].abs(), inputs) | {"largest": state["dual"].abs()}
 
     def _prune(self, inputs: Inputs) -> dict[str, Tensor]:
-        dual, threshold = inputs["dual"], inputs["threshold"]
-        zeros = {"zeros": (dual.abs() <= threshold).to(dual.dtype)}
-        return (
-            self._weight(inputs, self.target.weight_of(dual, threshold)) | _counts(dual.abs(), inputs) | zeros
-        )
+        return self._weight(inputs, self.target.weight_of(inputs["dual"], inputs["threshold"]))
+
+
+def _recount(inputs: Inputs) -> dict[str, Tensor]:
+    return _counts(inputs["dual"].abs(), inputs)
 
 
 def _counts(size: Tensor, numbers: Inputs) -> dict[str, Tensor]:

@@ -24,7 +24,7 @@ def zeros(tensors):
 
 def mapped(dual, threshold):
     dual = dual.double()
-    return dual.sign() * (dual.abs() ** 3 - threshold**3).clamp(min=0) ** (1 / 3)
+    return dual.sign() * (dual**4 - threshold**4).clamp(min=0) ** 0.25
 
 
 @pytest.mark.parametrize("share", [0.9, *slow(0, 0.3, 0.98)])
