@@ -77,7 +77,7 @@ def load(model: nn.Module, path: str | os.PathLike[str], *, shrunk: bool = False
     own = named_tensors(model)
     path.open("rb").close()  # for the system's own error, if there is no such file
     with _reading(path):
-        file = safetensors.safe_open(path, "pt")
+        file: Any = safetensors.safe_open(path, "pt")
     with file:
         entries = _entries(path, file.metadata() or {})
         shapes = {name: tuple(entry["shape"]) for entry in entries for name in entry["names"]}

@@ -63,7 +63,8 @@ def prune(
         if share < 1 and (
             emptied := [name for name, mask in masks.items() if mask.all() and weights[name].any()]
         ):
-            warnings.warn(f'Pruning empties {", ".join(emptied)}. Try by="tensor", or exclude.', stacklevel=2)
+            names = emptied[0] + f" and {len(emptied) - 1} more" * (len(emptied) > 1)
+            warnings.warn(f'Pruning empties {names}. Try by="tensor", or exclude.', stacklevel=2)
     apply_masks(model, masks)
 
 

@@ -50,7 +50,7 @@ def _round_rows(rows: Tensor, bits: Bits, symmetric: bool = False) -> Tensor:
         return nearest(rows / scales.masked_fill(scales == 0, 1))
 
     def change(scales: Tensor) -> Tensor:
-        return codes_at(scales).mul_(scales).sub_(rows).norm(dim=1)
+        return codes_at(scales).mul_(scales).sub_(rows).square_().sum(1)
 
     # From a typical size, too: in a long row with outliers, every share of the largest is too coarse.
     typical = (
