@@ -15,7 +15,7 @@ from smd._codegen.program import Program, Reduction, where_likely
 from smd._engine.update import Update
 from smd.optim import scale
 from smd.optim.direction import Direction
-from smd.optim.geometry import Geometry
+from smd.optim.geometry import Geometry, placed
 from smd.optim.precision import state_dtype
 from smd.optim.scalars import SCALARS_KEY
 from smd.potentials.base import Potential, Units
@@ -68,7 +68,7 @@ class Rule:
         automatic = self.scaling in ("fixed", "following")
         common = blank_program(self.direction, self.dtype, grad_dtype, self.stored, self.anchored)
         common = replace(common, scalars=scale.SCALARS * automatic + common.scalars)
-        units = ("curvature", "step_growth") if automatic else ("weight_unit", "dual_unit")
+        units = ("curvature", "step_growth", "degree") if automatic else ("weight_unit", "dual_unit")
         step = replace(
             common,
             per_tensor=self._next_scalars if automatic else self.direction.per_tensor,
@@ -105,7 +105,8 @@ class Rule:
 
     def _next_scalars(self, numbers: Inputs) -> dict[str, Tensor]:
         periodic = self.potential.homogeneous_degree() is None
-        scales = scale.next_scalars(numbers, self.scaling == "fixed", self.steep, periodic)
+        eased = self.direction.normalised and not (periodic or self.anchored)
+        scales = scale.next_scalars(numbers, self.scaling == "fixed", self.steep, periodic, eased)
         return scales | self.direction.per_tensor(numbers)
 
     def _numbers_ahead(self, numbers: Inputs) -> dict[str, Tensor]:
@@ -139,7 +140,7 @@ class Rule:
             if only_rows:
                 results["squares"] = inputs["squares"] + (results["squares"] - offset * offset).sum()
         if self.anchored:
-            moved = torch.where(moved == offset, weight, geometry.placed(moved))
+            moved = torch.where(moved == offset, weight, placed(moved, geometry.anchor))
         return results | {"weight": moved.to(self.dtype)}
 
     def _geometry(self, inputs: Inputs) -> tuple[Geometry, Units | None]:
