@@ -57,7 +57,12 @@ class Journal:
 
     def _weights(self, step: int) -> None:
         model, optimizer = self._trainer.model, self._trainer.optimizer
-        potential = optimizer if isinstance(optimizer, MirrorOptimizer) else Lp(2)
+        targets = optimizer.progress() if isinstance(optimizer, MirrorOptimizer) else []
+        potential = optimizer if isinstance(optimizer, MirrorOptimizer) and not targets else Lp(2)
+        for progress in targets:
+            self._events.add_scalar("target/share", progress.share, step)
+            if progress.threshold is not None:
+                self._events.add_scalar("target/threshold", progress.threshold, step)
         inner = standardised(model)
         self._events.add_scalar("potential", total_potential(model, potential), step)
         self._events.add_scalar("bregman", bregman_divergence(model, self._start, potential), step)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from smd import group_parameters
+from smd._weights import chosen_weights
 from smd.experiments.train import options
 
 
@@ -15,6 +16,8 @@ def build_optimizer(config: DictConfig, model: nn.Module, steps: int, example_in
     """Return the optimizer for a run of so many steps. A baseline may also narrow the model."""
     make = instantiate(config.optimizer, _partial_=True, _convert_="all")
     scope: dict[str, Any] = {"exclude": options.levels(config, "exclude")}
+    if (options.has_target(config) or config.baseline is not None) and not chosen_weights(model, **scope):
+        raise ValueError(f"exclude={config.exclude} leaves the model no weights to compress. Try exclude=[].")
     if options.removes_channels(config):
         scope["example_input"] = example_input
     if config.baseline is not None:

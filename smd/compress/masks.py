@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
-from smd._channels import ChannelSet
+from smd._channels import ChannelSet, Member
 from smd._layers import input_dims
 
 Masks = dict[str, Tensor]
@@ -31,8 +31,12 @@ def block_masks(model: nn.Module, weights: Mapping[str, Tensor], share: float, b
 
 
 def prunable(sets: Iterable[ChannelSet], weights: Mapping[str, Tensor]) -> list[ChannelSet]:
-    """Return the sets that some of these weights produce, or raise if there is none."""
-    found = [own for own in sets if any(x.role == "output" and x.name in weights for x in own.members)]
+    """Return the sets that only these weights produce, or raise if there is none."""
+
+    def is_excluded(member: Member) -> bool:
+        return member.role == "output" and member.name.endswith("weight") and member.name not in weights
+
+    found = [own for own in sets if not any(map(is_excluded, own.members))]
     if not found:
         raise ValueError("The model has no channels that can be removed, outside the excluded layers.")
     return found

@@ -37,6 +37,7 @@ def prune(
             so that `shrink` can remove them. Those with the least ℓ2 norm go (Li et al., 2017).
         block: Take the share from every `block` weights along the input dimension: 2:4 is 0.5 with 4.
         exclude: Layers to leave alone: "first", "last", "embeddings", or names, which may have wildcards.
+            Under `by="channel"`, an excluded layer keeps its output channels.
         example_input: A small batch, for `by="channel"`. See `shrink`.
 
     Examples:

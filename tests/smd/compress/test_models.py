@@ -210,6 +210,12 @@ def test_a_zero_norm_does_not_silence_a_layer_beside_it():
         assert count(compress.shrink(model, inputs)) == count(model)
 
 
+def test_an_excluded_layer_keeps_its_channels():
+    compress.prune(model := ResNet(), 0.5, by="channel", exclude="first", example_input=images())
+    small = compress.shrink(model, images())
+    assert (small.stem[0].out_channels, small.inner[0].out_channels) == (8, 3)
+
+
 def test_a_layer_keeps_one_channel():
     model, inputs = ResNet().eval(), images()
     model.inner[1].weight.data.zero_()
