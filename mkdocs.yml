@@ -10,7 +10,7 @@ nav:
   - Guides: [switching.md, choosing.md, writing.md, your-problem.md, training.md, sweeps.md]
   - Theory and solvers: [theory.md, paper.md, interpolate.md, margin.md, kernels.md]
   - Measurements: [benchmarks.md, study.md]
-  - Reference: [optimizer.md, potentials.md, commands.md, api/smd.md, api/potentials.md, api/theory.md]
+  - Reference: [optimizer.md, potentials.md, compress.md, commands.md, api/smd.md, api/compress.md, api/potentials.md, api/theory.md]
   - contributing.md
 
 plugins:

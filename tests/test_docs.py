@@ -41,7 +41,8 @@ def test_the_api_reference_has_every_public_name():
     listed = {
         name for page in ROOT.glob("docs/api/*.md") for name in re.findall("::: (.*)", page.read_text())
     }
-    public = {f"{own.__name__}.{name}" for own in (smd, smd.potentials, smd.theory) for name in own.__all__}
+    packages = (smd, smd.compress, smd.potentials, smd.theory)
+    public = {f"{own.__name__}.{name}" for own in packages for name in own.__all__}
     assert public - listed == {"smd.kernels"}
 
 

@@ -170,6 +170,14 @@ def test_a_wrapper_and_an_open_file_give_the_same_bytes(path):
     assert file.getvalue() == path.read_bytes()
 
 
+@pytest.mark.slow
+def test_a_compiled_model_has_the_plain_ones_names(path):
+    model, other = nn.Linear(3, 2), nn.Linear(3, 2)
+    compress.save(torch.compile(model), path)
+    compress.load(other, path)
+    assert bits(other) == bits(model)
+
+
 def released_model():
     """Its numbers follow from no random generator, and it needs every encoding and part."""
     places = torch.arange(960.0).view(8, 120)

@@ -152,11 +152,27 @@ def encoder():
     return nn.TransformerEncoderLayer(8, 2, 64, batch_first=True)
 
 
+def decoder():
+    norm = nn.InstanceNorm2d(8, affine=True, track_running_stats=True)
+    return nn.Sequential(nn.ConvTranspose2d(3, 8, 2), norm, nn.ReLU(), nn.ConvTranspose2d(8, 2, 2))
+
+
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.up, self.down = nn.Linear(8, 20), nn.Linear(8, 20), nn.Linear(20, 8, bias=False)
+
+    def forward(self, x):
+        return self.down(nn.functional.silu(self.gate(x)) * self.up(x))
+
+
 @pytest.mark.parametrize(
     ("make", "draw", "most"),
     [
         (ResNet, images, 0.35),
         (Branches, images, 0.5),
+        (decoder, images, 0.51),
+        (Gated, lambda: torch.randn(3, 5, 8), 0.5),
         (GPT, tokens, 0.85),
         (encoder, lambda: torch.randn(3, 5, 8), 0.65),
         pytest.param(gpt2, tokens, 0.75, marks=pytest.mark.slow),
