@@ -49,4 +49,5 @@ def group_parameters(
         ]
     remember(model, sets)
     groups = [(chosen, {}), (others, {"potential": Lp(2), **options}), (excluded, {"potential": Lp(2)})]
-    return [{"params": list(params.items()), **settings} for params, settings in groups if params]
+    # The names go apart from the tensors, because ZeroRedundancyOptimizer takes no pairs.
+    return [{"params": [*x.values()], "param_names": [*x], **settings} for x, settings in groups if x]

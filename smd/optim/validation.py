@@ -145,5 +145,6 @@ def check_range(
 
 def name_of(group: Group, position: int) -> str:
     """Return how a message refers to one of a group's parameters."""
-    name = repr(group["param_names"][position]) if "param_names" in group else position
+    names = group.get("param_names", ())  # a rank under ZeRO has all the names, but only some of the tensors
+    name = repr(names[position]) if len(names) == len(group["params"]) else position
     return f"parameter {name} of shape {tuple(group['params'][position].shape)}"

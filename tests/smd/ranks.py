@@ -142,12 +142,15 @@ def partial_sums(rank, folder, case, fused):
         return {"sharded": param.detach().full_tensor(), "whole": whole, "refusal": str(error)}
 
 
+STACKS = [ddp, zero, fsdp, partial_sums]
+
+
 def main(rank, folder):
     torch.set_num_threads(1)
     store = (folder / "store").as_uri()
     dist.init_process_group("gloo", store, timedelta(seconds=120), world_size=2, rank=rank)
     results = {}
-    for stack, case, fused in product((ddp, zero, fsdp, partial_sums), CASES, (True, False)):
+    for stack, case, fused in product(STACKS, CASES, (True, False)):
         own = folder / f"{stack.__name__}-{case}-{fused}"
         own.mkdir(exist_ok=True)
         results[own.name] = stack(rank, own, case, fused)

@@ -71,7 +71,7 @@ def test_rows_of_zeros_stay_zero_and_any_layout_ends_on_its_grid(family, native,
     optimizer = native.optimizer(params, potential=Quantized(1, 5, by="channel"), **RECIPE)
     for _ in range(5):
         for param in params:
-            param.grad = 0.1 * start.to(native.device)
+            param.grad = -0.1 * start.to(native.device)
         optimizer.step()
     assert_close(params[0], params[1])
     for param in params:
