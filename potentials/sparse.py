@@ -23,7 +23,8 @@ class Sparse(Target):
     The threshold T is the quantile of |z| for a share that rises over the first half of the run, on the cubic
     schedule of Zhu and Gupta (2017). A pruned weight's dual goes on gathering gradient, so the weight can
     come back. This is the linearized Bregman method (Bungert et al., 2022) with the map of Feather
-    (Georgoulakis, Retsinas and Maragos, 2023) at the power 4, whose root is quick. Biases and norm gains stay on `Lp(2)`.
+    (Georgoulakis, Retsinas and Maragos, 2023) at the power 4, whose root is quick.
+    Biases and norm gains stay on `Lp(2)`.
 
     Args:
         share: The share of zeros, from 0 to below 1. One budget serves the parameter group.

@@ -69,7 +69,7 @@ EVERY_KIND = [
 
 @dataclass(frozen=True)
 class Family:
-    """One of our optimizers and its counterpart in torch, both taking SGD's options, so that a test serves both."""
+    """One of our optimizers and its counterpart in torch, which both take SGD's options here."""
 
     ours: type
     theirs: type

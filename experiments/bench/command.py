@@ -1,5 +1,6 @@
 """Run one suite of timings."""
 
+from collections.abc import Callable
 from functools import partial
 
 from omegaconf import DictConfig
@@ -8,7 +9,7 @@ from smd.experiments.bench import epochs, solvers, steps, targets
 from smd.experiments.checks import require_choice, require_counts
 from smd.experiments.report import Report
 
-SUITES = {
+SUITES: dict[str, Callable[[DictConfig, Report], None]] = {
     "step": steps.run,
     "adamw": partial(steps.run, baseline="adamw"),
     "targets": targets.run,

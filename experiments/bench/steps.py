@@ -1,4 +1,4 @@
-"""Time one of our optimizers, its fused counterpart in torch and the per-tensor loop in turns, and report the ratios."""
+"""Time one of our optimizers, its fused counterpart in torch and the per-tensor loop in turns."""
 
 import math
 from collections.abc import Collection

@@ -19,7 +19,7 @@ from smd.experiments.report import Report
 from smd.experiments.train.baselines import parq, pat
 from smd.potentials import Potential, Quantized, Sparse
 
-# The steps that are timed lie on the ramp of a long run, where the thresholds move and torchao does all its work.
+# The timed steps lie on a long run's ramp, where the thresholds move and torchao does all its work.
 _STEPS, _WARM_UP_STEPS = 4000, 24
 _EXCLUDE = ("first", "last")
 _RECIPE: dict[str, Any] = {"lr": 0.1, "momentum": 0.9, "weight_decay": 5e-4}

@@ -64,7 +64,7 @@ def where_likely(condition: Tensor, usual: Tensor, otherwise: Tensor) -> Tensor:
 def block_members(x: Tensor, size: int) -> list[Tensor]:
     """Return the first, the second, … element of each element's block of `size` neighbours.
 
-    Here a block is the last dimension. In a kernel it is a run in memory, whose size is a power of two up to 16.
+    Here a block is the last dimension. In a kernel it is a run in memory, of 2, 4, 8 or 16 elements.
     """
     return list(x.split(1, dim=-1))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,7 +34,7 @@ class Batch:
 
     @property
     def runs_ahead(self) -> bool:
-        """Whether a pass with a shut gate costs next to nothing, while reading the gate would have to wait."""
+        """Whether a pass with a shut gate is nearly free, while reading the gate would have to wait."""
         return False
 
     def prepare(self, operands: Operands) -> None:
@@ -101,7 +102,7 @@ class Batch:
     def _run(self, number: int, operands: Operands, coefficients: Sequence[float | Tensor]) -> None:
         program = self.update.passes[number]
         members = [member for member in self._with_gradients(operands) if operands.weights[member].numel()]
-        tensors = [
+        tensors: list[dict[str, Any]] = [
             {key: local(operands.state[operands.params[member]][key]) for key in self.update.state_keys}
             | {"weight": operands.weights[member], "grad": operands.grads[member]}
             for member in members

@@ -17,7 +17,7 @@ class Blocks(NamedTuple):
 
     def last(self, tensor: Tensor) -> Tensor:
         """Return a view whose last dimension runs over one block."""
-        return tensor.unflatten(self.dim, (-1, self.size)).movedim(self.dim + 1, -1)
+        return torch.unflatten(tensor, self.dim, (-1, self.size)).movedim(self.dim + 1, -1)
 
 
 def _laid_out_alike(one: Tensor, other: Tensor) -> bool:

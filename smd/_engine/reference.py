@@ -1,4 +1,4 @@
-"""One pass in plain torch operations: the reference for the kernels, and the path for what they cannot take."""
+"""One pass in plain torch operations, which is the kernels' reference and their fallback."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -23,8 +23,8 @@ def run_pass(
 ) -> None:
     """Run a pass on some parameters, with the vector of scalars of each if there are any."""
     if update.by_row:
-        for tensors, table in zip(members, scalars, strict=True):
-            _run_by_row(program, tensors, table, given)
+        for tensors, rows in zip(members, scalars, strict=True):
+            _run_by_row(program, tensors, rows, given)
         return
     # The scalars of all members are taken together, as a table with a row for each.
     table = torch.stack(list(scalars)) if scalars else None
@@ -70,7 +70,7 @@ def _run_by_row(program: Program, tensors: Tensors, table: Tensor, given: dict[s
         numbers = given | dict(zip(program.scalars, columns, strict=True))
         derived = program.per_tensor(numbers)
         results = _apply(program, {key: tensor[rows] for key, tensor in tensors.items()}, numbers | derived)
-        totals = _reduce(program, results, dims=list(range(1, weight.ndim)))
+        totals = _reduce(program, results, dims=tuple(range(1, weight.ndim)))
         table[rows] = _new_scalars(program, table[rows], derived | totals)
 
 
@@ -88,7 +88,7 @@ def _pieces(update: Update, tensors: Tensors) -> Iterator[Tensors]:
     return (dict(zip(tensors, x, strict=True)) for x in pieces(*views, whole_last=bool(update.blocks)))
 
 
-def _reduce(program: Program, terms: Tensors, dims: Sequence[int] = ()) -> Tensors:
+def _reduce(program: Program, terms: Tensors, dims: tuple[int, ...] = ()) -> Tensors:
     return {
         name: terms[name].amax(dims)
         if how == "max" and terms[name].numel()

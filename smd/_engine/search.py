@@ -37,5 +37,5 @@ def run_search(
             table[:, update.search.totals] = totals
             scatter_rows(table, rows)
         for batch in batches:
-            # Ranks combine no scalars behind a gate that has shut, so those, which look, take the pass without.
+            # Whoever has looked needs no gate, behind which ranks would not combine their last scalars.
             batch.run_pass(again if turn and not looks else first, operands, coefficients(batch.first))

@@ -34,7 +34,7 @@ def sharded_dims(tensor: Any) -> list[int]:
 
 
 def local_part(tensor: Tensor, like: Any) -> Tensor:
-    """Return the part of a whole tensor, which broadcasts to a sharded one, that goes with this rank's shard."""
+    """Return the part of a whole tensor that broadcasts to this rank's shard of `like`."""
     if not any_sharded([like]):
         return tensor
     from torch.distributed.tensor import Replicate, distribute_tensor

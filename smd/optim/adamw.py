@@ -14,7 +14,7 @@ from smd.potentials import Potential
 class MirrorAdamW(MirrorOptimizer):
     """AdamW's step (Loshchilov and Hutter, 2019), taken on the dual z of each weight w.
 
-        d = m / (sqrt(v) + eps) + weight_decay * z     m and v are Adam's bias-corrected moments of the gradient
+        d = m / (sqrt(v) + eps) + weight_decay * z     m and v are Adam's bias-corrected moments
         z = z - lr * d
         w = the weight whose dual is z
 

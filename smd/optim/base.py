@@ -102,16 +102,19 @@ class MirrorOptimizer(Optimizer):
 
     @outside_compiler
     def _update(self) -> None:
+        state_is_valid, work = self._guard is not None and self._guard.is_valid(self.state), []
+        pruner = self._follow_channels(state_is_valid)
+        state_is_valid &= self._guard is not None
         guard, self._guard = self._guard, None  # a step that raises leaves none
-        state_is_valid, work = guard is not None and guard.is_valid(self.state), []
         for index, group in enumerate(self.param_groups):
             stepper = self._stepper(index)
             work.append((stepper, group, stepper.refresh(group, self.state, state_is_valid)))
             guard = guard if stepper.prepared else None
-        pruner = self._follow_channels(state_is_valid)
         if pruner and all(grad is None for *_, operands in work for grad in operands.grads):
-            pruner = None
+            return
         if pruner:
+            if not state_is_valid:
+                pruner.write_state((x for group in self.param_groups for x in group["params"]), self.state)
             pruner.measure()
         for stepper, group, operands in work:
             stepper.step(group, operands)
@@ -148,10 +151,10 @@ class MirrorOptimizer(Optimizer):
             return None
         with on_the_host(), torch.inference_mode(False):
             self._pruner = channel_pruner(self.param_groups, earlier)
-            if self._pruner and not (state_is_valid and self._pruner is earlier):
-                self._pruner.share_state(
-                    [x for group in self.param_groups for x in group["params"]], self.state
-                )
+            if self._pruner is not earlier:
+                self._guard, state_is_valid = None, False
+            if self._pruner and not state_is_valid:
+                self._pruner.read_state(self.state)
         return self._pruner
 
     def _stepper(self, index: int) -> Stepper:

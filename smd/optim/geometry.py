@@ -12,7 +12,7 @@ from smd.potentials.base import Potential, Units
 
 
 def placed(offset: Tensor, anchor: Tensor | None) -> Tensor:
-    """Return the weight at an offset from its anchor, if it has one. At zero that is the anchor, bit for bit."""
+    """Return the weight at an offset from any anchor. At zero that is the anchor, bit for bit."""
     return offset if anchor is None else torch.where(offset == 0, anchor, anchor + offset)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from smd._engine.layout import laid_out_as
 from smd._engine.update import Update
 from smd.optim.precision import protected
-from smd.optim.scalars import SCHEDULE, make_scalars, scale_without_measurements
+from smd.optim.scalars import SCALARS_KEY, SCHEDULE, detach_scalars, make_scalars, scale_without_measurements
 from smd.optim.scale import STEPS_MEASURED_AHEAD
 from smd.potentials import Lp, Potential
 
@@ -23,6 +23,9 @@ def make_state(param: Tensor, state: dict[str, Any], update: Update, measured_ah
         measured_ahead: The steps to measure ahead, if the scale is automatic and has no measurements yet.
     """
     program = update.passes[0]
+    if SCALARS_KEY in state and ("anchor" in state) != ("anchor" in update.state_keys):
+        detach_scalars(state)
+        state.pop("scale", None)  # the size of the weights says nothing of that of their change
     for unused in {"dual", "anchor"}.difference(update.state_keys):
         state.pop(unused, None)
     if SCHEDULE[0] not in program.scalars:

@@ -37,7 +37,7 @@ def check_number(group: Group, name: str, least: float = 0, below: float = math.
         raise TypeError(f"{name} must be a number, got {value!r}.")
     if not math.isfinite(value) or value < least:
         raise ValueError(f"{name} must be finite and not negative, got {value}.")
-    if value >= below:
+    if float(value) >= below:
         raise ValueError(f"{name} must be below {below:g}, got {value}.")
 
 

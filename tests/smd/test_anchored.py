@@ -112,6 +112,16 @@ def test_resuming_is_bitwise_and_brings_the_option_along(family, native, dtype):
     assert torch.equal(twin, param)
 
 
+def test_a_group_that_is_anchored_later_starts_a_new_scale():
+    param, change = torch.randn(50, dtype=torch.float64), torch.zeros(50, dtype=torch.float64)
+    optimizer = SMD([param], lr=0.01, potential=Lp(10), fused=False)
+    descend(optimizer, [param], 3)
+    optimizer.param_groups[0]["anchored"], start = True, param.clone()
+    descend(optimizer, [param], 3)
+    descend(SMD([change], lr=0.01, potential=Lp(10), fused=False), [change], 3)
+    assert_close(param - start, change)
+
+
 def test_only_a_checkpoint_of_torchs_optimizer_leaves_the_option_as_it_is():
     params = [torch.ones(3)]
     for source, anchored in ((torch.optim.SGD(params), True), (SMD(params), False)):

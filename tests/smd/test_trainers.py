@@ -1,4 +1,4 @@
-"""Our optimizers under Lightning and the Hugging Face Trainer, each stopped and resumed from its own checkpoint."""
+"""Our optimizers under Lightning and the Hugging Face Trainer, each stopped and resumed."""
 
 import lightning
 import pytest

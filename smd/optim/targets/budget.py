@@ -53,9 +53,9 @@ class BudgetRule(TargetRule[Sparse]):
     def update(self, grad_dtype: torch.dtype) -> Update:
         blank = self._blank(grad_dtype, SAVED, _UNSAVED)
         blank = replace(blank, coefficients=blank.coefficients + _BUDGET)
-        counts = dict[str, Reduction].fromkeys(_COUNTS, "sum")
+        counts: dict[str, Reduction] = dict.fromkeys(_COUNTS, "sum")
         move = replace(
-            blank, per_tensor=self._guess, per_element=self._move, reductions=counts | {"largest": "max"}
+            blank, per_tensor=self._guess, per_element=self._move, reductions={**counts, "largest": "max"}
         )
         prune = replace(blank, per_tensor=self._narrow, per_element=self._prune)
         recount = replace(blank, per_element=_recount, reductions=counts, gate="searching")

@@ -6,13 +6,13 @@ is 1 for most channels, and falls with the dual's rank to 0 at those that are du
 their usual step, and are then multiplied here, in a few torch operations on the weights' device.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from smd._channels import ChannelSet, Member
+from smd._engine.guards import State
 from smd._engine.shards import local, local_part, whole
 from smd.optim.precision import protected
 from smd.potentials import Sparse
@@ -74,15 +74,18 @@ class ChannelPruner:
         """Return the share of the channels that has gone. This waits for the device."""
         return int((self.vector[1:] == _GONE).sum()) / sum(each.count for each in self._sets)
 
-    def share_state(self, params: Sequence[Tensor], state: Any) -> None:
-        """Take the vector from the state if it was loaded, and keep it in every parameter's entry."""
-        loaded = (state[param][STATE_KEY] for param in params if STATE_KEY in state.get(param, {}))
+    def read_state(self, state: State) -> None:
+        """Take the vector from an optimizer's state, which may have been loaded or cleared."""
+        loaded = (entry[STATE_KEY] for entry in state.values() if STATE_KEY in entry)
         if (vector := next(loaded, None)) is None:
             self.vector.zero_()
         elif vector.shape != self.vector.shape:
             raise ValueError("The optimizer's state is for a model with other channels.")
         else:
             self.vector.copy_(vector)
+
+    def write_state(self, params: Iterable[Tensor], state: State) -> None:
+        """Keep the vector in every parameter's entry, so that each rank finds it after any resharding."""
         for param in params:
             state[param][STATE_KEY] = protected(self.vector, param)
 

@@ -35,8 +35,8 @@ class Progress(NamedTuple):
 
     Attributes:
         step: The steps that it has taken.
-        share: Under `Sparse`, the present share of zeros among the weights, among their changes if the group is
-            anchored, or among the channels. Under `Quantized`, the part of each gap between levels that is flat.
+        share: Under `Sparse`, the present share of zeros among the weights, among their changes if the group
+            is anchored, or among the channels. Under `Quantized`, the flat part of each gap between levels.
         threshold: The group's threshold under unstructured `Sparse`, and else None.
         reached: Whether the schedule has come to the target.
     """
@@ -62,7 +62,8 @@ def check_target(group: Group) -> None:
         if target.pattern == "block" and (inputs := local(param).shape[dim]) % target.block:
             raise ValueError(
                 f"{target} needs inputs in whole blocks, but {name_of(group, position)} has {inputs}"
-                f"{' in this shard' * (inputs != param.shape[dim])}. Leave it out, with group_parameters' exclude."
+                f"{' in this shard' * (inputs != param.shape[dim])}. "
+                "Leave it out, with group_parameters' exclude."
             )
         if target.pattern == "row grid" and any(sharded_dims(param)):
             raise ValueError(
