@@ -109,7 +109,7 @@ class Quantized(Target):
         return torch.where((progress > 0) & (progress < 1) & (scale > 0), dual * scale, w)
 
     def _place(self, x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Split x / scale into the middle of its gap, the offset from there, and what lies beyond the grid."""
+        """Split x / scale into the middle of its gap, the offset from there, and what is beyond the grid."""
         lowest, highest, spacing, _ = _GRIDS[self.bits]
         ratio = x * torch.where(scale > 0, 1 / scale, 0)
         inside = ratio.clamp(lowest, highest)

@@ -27,6 +27,7 @@ EXCESS = 1e-3  # the most by which the share of zeros may pass its target
 _EXCESS_ON_THE_RAMP = 1e-2
 _OFFSETS = (-8, -1, 0, 1, 8)  # of the first candidates from the guess, in spacings; one more is zero
 _ROUNDS = 9  # each narrows the bracket sevenfold
+_DAMPING = 0.5  # of a pruned dual's step, as in Feather, so that fewer weights flicker in and out of the mask
 _FLOOR = 0.1  # the least density of a tensor, as a part of its group's
 
 _CANDIDATES, _COUNTS, _TOTALS = (
@@ -144,7 +145,9 @@ class BudgetRule(TargetRule[Sparse]):
         maps = (
             partial(x, threshold=inputs["threshold"]) for x in (self.target.weight_of, self.target.dual_of)
         )
-        state = self._advanced(inputs, *maps)
+        pruned = inputs["dual"].abs() < inputs["threshold"]
+        rate = inputs["lr"] * torch.where(pruned, _DAMPING, torch.ones_like(inputs["dual"]))
+        state = self._advanced({**inputs, "lr": rate}, *maps)
         return state | _counts(state["dual"].abs(), inputs) | {"largest": state["dual"].abs()}
 
     def _prune(self, inputs: Inputs) -> dict[str, Tensor]:

@@ -47,13 +47,19 @@ def test_the_share_holds_after_every_step_from_half_way_and_spares_biases(family
     assert_close(bias, twin)
 
 
-def test_the_duals_take_torchs_step_and_one_threshold_maps_them_to_the_weights(family, backend):
+def test_the_duals_take_torchs_step_or_half_and_one_threshold_maps_them_to_the_weights(family, backend):
     duals = [size * torch.randn(30, 40, dtype=torch.float64) for size in (1, 1.5)]
     params = list(map(backend.param, duals))
     optimizer = backend.optimizer(params, potential=Sparse(0.7, 8), **RECIPE)
-    descend(optimizer, params, 8)
-    descend(family.counterpart(duals, **RECIPE), duals, 8)
-    threshold, ordered = optimizer.progress()[0].threshold, flat(duals).abs().sort().values
+    plain, threshold = family.counterpart(duals, **RECIPE), 0
+    for step in range(8):
+        before = [dual.clone() for dual in duals]
+        descend(optimizer, params, 1, seed=step)
+        descend(plain, duals, 1, seed=step)
+        for dual, old in zip(duals, before, strict=True):
+            dual.copy_(torch.where(old.abs() < threshold, (dual + old) / 2, dual))
+        threshold = optimizer.progress()[0].threshold
+    ordered = flat(duals).abs().sort().values
     assert ordered[1679] <= threshold < ordered[1682]
     assert_close(flat(params), mapped(flat(duals), threshold))
 
@@ -93,7 +99,7 @@ def test_a_pruned_weight_comes_back(native):
     descend(optimizer, [param], 1, size=0)
     assert (param != 0).tolist() == [[True, False, True, False]]
     param.grad = param.new_tensor([[0, -1, 0, 0]])
-    for _ in range(20):
+    for _ in range(30):
         optimizer.step()
     assert (param != 0).tolist() == [[True, True, False, False]]
 
