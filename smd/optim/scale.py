@@ -117,7 +117,7 @@ def limited(weight: Tensor, moved: Tensor, move: Move, numbers: Mapping[str, Any
 
 
 def warm_up(numbers: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Return the new "travel", and the "pace" at which ℓp moves a tensor no further than ℓ2 would.
+    """Return the new "travel", and the "pace" at which ℓp moves a tensor about as far as ℓ2 would.
 
     Let a normalised direction have travelled L, in units of the tensor's size. For large p, the weights below
     some J then jump to J, where J^(p − 1) is about pace·L. They are a share J of all, so the mean squared

@@ -19,7 +19,7 @@ from smd import SMD, group_parameters, total_potential
 from smd.potentials import Lp, Quantized, Sparse, Weighted
 from tests.cases import FAMILIES
 
-STEPS, STOP = 20, 3  # the first 16 steps are measured ahead
+STEPS, STOP = 20, 7  # the first 16 steps are measured ahead
 CASES = {
     "recomputed": ("SMD", {"potential": Lp(3)}),
     "stored": ("SMD", {"potential": Lp(1.2)}),

@@ -110,18 +110,29 @@ def test_its_memory_is_adamws_and_any_stored_dual(potential, state_bytes, fused)
     assert sum(x.nbytes for x in optimizer.state[param].values()) // param.numel() == state_bytes
 
 
-@pytest.mark.parametrize("p", [3, *slow(4, 10, 20)])
-@pytest.mark.parametrize("lr", [1e-4, 1e-7])
-def test_at_large_p_small_steps_move_the_weights_no_further_than_adamw_does(native, p, lr):
-    start = 0.1 * torch.randn(20_000)
-    ours, theirs = native.param(start), start.clone()
-    ours.grad, theirs.grad = (grad := torch.randn(20_000)).to(native.device), grad
-    for optimizer in 12 * [
-        MirrorAdamW([ours], lr, potential=Lp(p), fused=native.fused),
-        torch.optim.AdamW([theirs], lr),
-    ]:
-        optimizer.step()
-    assert 0 < (ours.cpu() - start).norm() < (theirs - start).norm()
+@pytest.mark.parametrize(
+    ("p", "lr"),
+    [
+        (3, 1e-4),
+        (3, 1e-7),
+        *(
+            pytest.param(p, lr, marks=pytest.mark.slow)
+            for p, lr in ((4, 1e-6), (10, 1e-4), (10, 1e-7), (20, 1e-4))
+        ),
+    ],
+)
+def test_at_large_p_small_steps_move_the_weights_about_as_far_as_adamw_does(native, p, lr):
+    start, grad = 0.1 * torch.randn(200_000), torch.randn(200_000)
+
+    def change(kind, **options):
+        param = native.param(start)
+        param.grad = grad.to(native.device)
+        for optimizer in 12 * [kind([param], lr, weight_decay=0, **options)]:
+            optimizer.step()
+        return (param.cpu() - start).norm()
+
+    warmed, full = (change(MirrorAdamW, potential=Lp(p), scale=x, fused=native.fused) for x in ("auto", 0.1))
+    assert 0.1 < warmed / change(torch.optim.AdamW) < 2 < full / warmed
 
 
 @pytest.mark.parametrize("p", [2.5, 3])

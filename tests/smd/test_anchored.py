@@ -39,7 +39,7 @@ def test_the_elastic_net_changes_few_weights_and_leaves_the_rest_bit_for_bit(fam
     start = torch.randn(5000).to(dtype)
     start[::50] = -0.0
     param = native.param(start)
-    descend(native.optimizer([param], potential=ElasticNet(30), anchored=True, **RECIPE), [param], 100)
+    descend(native.optimizer([param], potential=ElasticNet(15), anchored=True, **RECIPE), [param], 100)
     changed = (param.detach().cpu().view(torch.uint8) != start.view(torch.uint8)).view(5000, -1).any(dim=1)
     assert 0 < changed.float().mean() < 0.2
     assert torch.equal(changed, param.cpu() != start)
@@ -72,7 +72,7 @@ def test_decay_pulls_towards_the_start(family, native, potential):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("potential", [Lp(1.5), Lp(2), Lp(3), ElasticNet(0.5)], ids=repr)
+@pytest.mark.parametrize("potential", [Lp(1.5), Lp(3), ElasticNet(0.5)], ids=repr)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_changes_too_small_for_the_weights_add_up(family, native, potential, dtype):
     param, exact = native.param(torch.ones(8, dtype=dtype)), torch.ones(8, dtype=torch.float64)

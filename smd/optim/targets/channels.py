@@ -2,8 +2,9 @@
 
 A channel's gate is its gains and biases in the norm layers, as in network slimming (Liu et al., 2017), or
 its filters if there is no norm. The gate's length has a dual, and is a factor f times that dual. The factor
-is 1 for most channels, and falls with the dual's rank to 0 at those that are due to go. The weights take
-their usual step, and are then multiplied here, in a few torch operations on the weights' device.
+is 1 for most channels, and falls with their rank to 0 at those that are due to go. They are ranked by the dual
+times the length of the weights that read the channel. The weights take their usual step, and are then
+multiplied here, in a few torch operations on the weights' device.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,6 +21,7 @@ from smd.potentials.target import progress_at
 
 STATE_KEY = "channels"
 _GONE = -1.0
+_WAIT = 0.6  # the part of the ramp before the first channel goes, as none can come back
 _GREATEST_GROWTH = 2.0  # of a gate in one step, as its direction is mostly noise while it is very short
 
 
@@ -50,17 +52,17 @@ class ChannelPruner:
         # Each position of a member points into a table of the channels: first the gates' factors, then
         # whether the channel is still there, and last a 1 for positions that belong to no channel.
         cells = len(sets) * width
-        self._gates: list[tuple[Tensor, int]] = []
-        gate_cells, indices = [], []
+        gates, readers, indices = [], [], []
         for (row, member), param in zip(members, self._params, strict=True):
-            cell, is_gate = row * width + member.channels, _is_gate(member, sets[row])
-            index = torch.where(member.channels >= 0, cell if is_gate else cells + cell, 2 * cells)
-            if is_gate:
-                self._gates.append((param, member.dim))
-                gate_cells.append(index)
+            cell = torch.where(member.channels >= 0, row * width + member.channels, 2 * cells)
+            if is_gate := _is_gate(member, sets[row]):
+                gates.append((param, member.dim, cell))
+            elif member.role == "input":
+                readers.append((param, member.dim, cell))
+            index = cell if is_gate else (cells + cell).clamp(max=2 * cells)
             along = [-1 if dim == member.dim else 1 for dim in range(param.ndim)]
             indices.append(local_part(index.view(along), param))
-        self._gate_positions = _positions_by_cell(torch.cat(gate_cells), cells).to(device)
+        self._gates, self._readers = (_Lengths(each, cells, device) for each in (gates, readers))
         self._index = torch.cat([index.flatten() for index in indices]).to(device)
         self._factors = torch.ones_like(self._index, dtype=torch.float32)
         parts = self._factors.split([index.numel() for index in indices])
@@ -93,12 +95,13 @@ class ChannelPruner:
     def measure(self) -> None:
         """Count a step, and work out what it will multiply each slice by."""
         step, hidden = self.vector[0].add_(1), self.vector[1:].view(self._padding.shape)
-        squares = torch.cat([*map(self._squares, self._gates), self.vector.new_zeros(1)])
-        length = squares[self._gate_positions].sum(dim=1).sqrt().view(hidden.shape)
-        dual = torch.where(hidden == _GONE, _GONE, length + hidden).masked_fill(self._padding, torch.inf)
-        place = torch.empty_like(dual).scatter_(1, dual.argsort(dim=1, stable=True), self._places)
+        length, read = (lengths().view(hidden.shape) for lengths in (self._gates, self._readers))
+        dual = length + hidden
+        importance = torch.where(hidden == _GONE, _GONE, dual * read).masked_fill(self._padding, torch.inf)
+        place = torch.empty_like(dual).scatter_(1, importance.argsort(dim=1, stable=True), self._places)
 
-        due = self._wanted * progress_at(step, self.target.ramp_steps)
+        progress = progress_at(step, self.target.ramp_steps)
+        due = self._wanted * ((progress - _WAIT) / (1 - _WAIT)).clamp(min=0)
         untouched_from = torch.minimum(self._wanted, 2 * due) + 1
         factor = ((place - due) / (untouched_from - due)).clamp(0, 1)
         there = (factor > 0) & (hidden != _GONE)
@@ -115,12 +118,6 @@ class ChannelPruner:
         for param, factors in zip(self._params, self._parts, strict=True):
             local(param).mul_(factors.to(param.device))
 
-    def _squares(self, gate: tuple[Tensor, int]) -> Tensor:
-        param, dim = gate
-        others = [other for other in range(param.ndim) if other != dim]
-        lengths = whole(torch.linalg.vector_norm(param, dim=others) if others else param)
-        return lengths.to(self.vector).square()
-
     def _present_layouts(self) -> list[tuple[torch.Size, torch.device]]:
         return [(param.shape, param.device) for param in self._params]
 
@@ -129,14 +126,30 @@ def _is_gate(member: Member, channels: ChannelSet) -> bool:
     return member.role == ("norm" if any(other.role == "norm" for other in channels.members) else "output")
 
 
-def _positions_by_cell(cell_at: Tensor, cells: int) -> Tensor:
-    """Return a row of positions for each cell, padded with the position after the last.
+class _Lengths:
+    """Measures each channel's Euclidean length, over its slices of some parameters.
 
-    Summing along those rows is deterministic, where `index_add` on a GPU is not.
+    Args:
+        slices: For each parameter, the dimension along which it is sliced, and each slice's cell in the table.
+        cells: The size of the table. A slice whose cell is beyond it belongs to no channel.
+        device: Where the table is.
     """
-    inside = (cell_at < cells).nonzero().flatten()
-    ordered, order = cell_at[inside].sort(stable=True)
-    column = torch.arange(len(ordered), device="cpu") - torch.searchsorted(ordered, ordered)
-    positions = torch.full([cells, int(column.max()) + 1], len(cell_at), device="cpu")
-    positions[ordered, column] = inside[order]
-    return positions
+
+    def __init__(
+        self, slices: Sequence[tuple[Tensor, int, Tensor]], cells: int, device: torch.device
+    ) -> None:
+        self._slices = [(param, [x for x in range(param.ndim) if x != dim]) for param, dim, _ in slices]
+        self._zero = torch.zeros(1, dtype=torch.float32, device=device)
+        # Each cell gets a row of positions, since summing those is deterministic and `index_add` is not.
+        cell_at = torch.cat([cell for *_, cell in slices])
+        inside = (cell_at < cells).nonzero().flatten()
+        ordered, order = cell_at[inside].sort(stable=True)
+        column = torch.arange(len(ordered), device="cpu") - torch.searchsorted(ordered, ordered)
+        positions = torch.full([cells, int(column.max()) + 1], len(cell_at), device="cpu")
+        positions[ordered, column] = inside[order]
+        self._positions = positions.to(device)
+
+    def __call__(self) -> Tensor:
+        parts = (torch.linalg.vector_norm(x, dim=others) if others else x for x, others in self._slices)
+        lengths = torch.cat([*(whole(part).to(self._zero) for part in parts), self._zero])
+        return lengths[self._positions].square().sum(dim=1).sqrt()

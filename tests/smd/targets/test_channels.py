@@ -48,12 +48,12 @@ def gone(tensor, dim=0):
 
 def test_half_of_each_layers_channels_go_with_all_that_is_tied_to_them(family, native):
     model, optimizer = prepared(native)
-    train(model, optimizer, range(5))
+    train(model, optimizer, range(9))
     assert 0 < optimizer.progress()[0].share < 0.5
     assert not optimizer.progress()[0].reached
-    for step in range(5, 20):
+    for step in range(9, 20):
         train(model, optimizer, [step])
-        assert step < 9 or optimizer.progress() == [(step + 1, 16 / 31, None, True)]
+        assert optimizer.progress() == [(step + 1, 16 / 31, None, True)]
     stem, branch, head = model.stem, model.branch, model.head
     trunk = [*stem.parameters(), *branch[3:].parameters(), branch[0].weight.transpose(0, 1)]
     trunk.append(head[1].weight.view(10, 8, 16).transpose(0, 1))
@@ -69,6 +69,9 @@ def test_half_of_each_layers_channels_go_with_all_that_is_tied_to_them(family, n
 def test_the_channels_that_matter_stay():
     model = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 1))
     model[0].weight.data[::4] *= 10
+    model[2].weight.data[:] = 1
+    model[0].weight.data[1] *= 20
+    model[2].weight.data[:, 1] = 1e-3  # it is large, but hardly read
     groups = group_parameters(model, example_input=torch.ones(1, 4))
     start = model[0].weight.detach().clone()
     descend(SMD(groups, potential=Sparse(0.75, 30, by="channel")), list(model.parameters()), 30, size=0)
@@ -83,12 +86,12 @@ def test_an_excluded_layer_keeps_its_channels(native):
 
 def test_resuming_in_mid_schedule_is_bitwise(family, native):
     (model, optimizer), (twin, resumed) = prepared(native), prepared(native)
-    train(model, optimizer, range(4))
+    train(model, optimizer, range(8))
     twin.load_state_dict(model.state_dict())
     resumed.load_state_dict(copy.deepcopy(optimizer.state_dict()))
     assert resumed.progress() == optimizer.progress()
-    train(model, optimizer, range(4, 14))
-    train(twin, resumed, range(4, 14))
+    train(model, optimizer, range(8, 14))
+    train(twin, resumed, range(8, 14))
     assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
