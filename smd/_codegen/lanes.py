@@ -216,6 +216,59 @@ def store(_: Any, address: Any, x: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
+def strided_places(_: Any, start: Any, stop: Any, stride: Any, size: Any) -> Any:
+    """Return where the lanes from `start` lie, if each block's `size` members are `stride` apart.
+
+    The lanes from `stop` on repeat the last block, so they compute and store the same values again.
+    """
+    members = size.literal_value
+
+    def emit(builder: Any, first: Any, end: Any, apart: Any, _: Any) -> Any:
+        block = builder.udiv(first, _LONG(members))
+        last = builder.sub(builder.udiv(end, _LONG(members)), _LONG(1))
+        places = []
+        for number in range(LANES // members):
+            wanted = builder.add(block, _LONG(number))
+            taken = builder.select(builder.icmp_signed("<", wanted, last), wanted, last)
+            skipped = builder.mul(builder.udiv(taken, apart), builder.mul(apart, _LONG(members - 1)))
+            base = builder.add(taken, skipped)
+            places += [builder.add(base, builder.mul(apart, _LONG(place))) for place in range(members)]
+        return cgutils.pack_array(builder, places)
+
+    return _emitting(types.UniTuple(types.int64, LANES)(types.int64, types.int64, types.int64, size), emit)
+
+
+def _pointers(builder: Any, at: Any, places: Any, kind: str) -> list[Any]:
+    start = builder.inttoptr(at, _ELEMENTS[kind].as_pointer())
+    return [builder.gep(start, [place]) for place in cgutils.unpack_tuple(builder, places, LANES)]
+
+
+@intrinsic(prefer_literal=True)
+def gather(_: Any, address: Any, places: Any, kind: Any) -> Any:
+    """Return the elements at these places of an array."""
+    name = kind.literal_value
+
+    def emit(builder: Any, at: Any, indices: Any, _: Any) -> Any:
+        x = _vector(name)(None)
+        for lane, pointer in enumerate(_pointers(builder, at, indices, name)):
+            x = builder.insert_element(x, builder.load(pointer), _INT(lane))
+        return x
+
+    return _emitting(Lanes(name)(types.int64, places, kind), emit)
+
+
+@intrinsic
+def scatter(_: Any, address: Any, places: Any, x: Any) -> Any:
+    """Write lanes to these places of an array."""
+
+    def emit(builder: Any, at: Any, indices: Any, lanes: Any) -> None:
+        for lane, pointer in enumerate(_pointers(builder, at, indices, x.kind)):
+            builder.store(builder.extract_element(lanes, _INT(lane)), pointer)
+
+    return _emitting(types.void(types.int64, places, x), emit)
+
+
+@intrinsic(prefer_literal=True)
 def padded(_: Any, address: Any, length: Any, kind: Any) -> Any:
     """Return the address of a copy of so many bytes on the stack, with zeros after them to fill a vector."""
 

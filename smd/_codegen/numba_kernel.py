@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +20,17 @@ from smd._codegen.printing import (
     tensors_used,
     vector_name,
 )
-from smd._codegen.program import ADDRESSES, FIRST_BLOCK, LENGTH, SCALARS, Launch, Program, Tables, Unfusable
+from smd._codegen.program import (
+    ADDRESSES,
+    FIRST_BLOCK,
+    LENGTH,
+    SCALARS,
+    STRIDE,
+    Launch,
+    Program,
+    Tables,
+    Unfusable,
+)
 from smd._codegen.trace import INFIX, Trace, Value
 
 _BLOCK = 4096
@@ -111,6 +122,40 @@ class CompiledProgram:
         return launch
 
 
+class _Access(NamedTuple):
+    """The lines that bring a vector's elements from memory and back, by their place in `_MODULE`."""
+
+    point: list[str]
+    pad: list[str]
+    loads: list[str]
+    stores: list[str]
+    unpad: list[str]
+
+
+def _contiguous(trace: Trace, used: dict[str, torch.dtype]) -> _Access:
+    starts = {name: f"{name}_at + start * {dtype.itemsize}" for name, dtype in used.items()}
+    rests = {name: f"left * {dtype.itemsize}" for name, dtype in used.items()}
+    places = {name: f"{name}_from + i * {dtype.itemsize}" for name, dtype in used.items()}
+    return _Access(
+        [f"{name}_from = {start}" for name, start in starts.items()],
+        [f'{x}_from = padded({x}_from, {rests[x]}, "{dtype_name(dtype)}")' for x, dtype in used.items()],
+        [f'{name} = load({places[name]}, "{dtype_name(dtype)}")' for name, dtype in used.items()],
+        [f"store({places[name]}, {vector_name(value)})" for name, value in trace.stores.items()],
+        [f"copy({starts[name]}, {name}_from, {rests[name]})" for name in trace.stores],
+    )
+
+
+def _gathered(trace: Trace, used: dict[str, torch.dtype]) -> _Access:
+    places = f"places = strided_places(start + i, stop, stride, {trace.program.strided_blocks})"
+    return _Access(
+        [f'stride = read(spans, owner * span_width + {STRIDE}, "int64")'],
+        [],
+        [places, *(f'{x} = gather({x}_at, places, "{dtype_name(dtype)}")' for x, dtype in used.items())],
+        [f"scatter({name}_at, places, {vector_name(value)})" for name, value in trace.stores.items()],
+        [],
+    )
+
+
 def _module(trace: Trace) -> str:
     program, kind = trace.program, f'"{dtype_name(trace.program.dtype)}"'
     expression, used = partial(_expression, trace), tensors_used(trace)
@@ -129,14 +174,9 @@ def _module(trace: Trace) -> str:
     for column, name in enumerate(trace.dtypes, start=ADDRESSES - 1):
         place = "grads, owner" if column < ADDRESSES else f"spans, owner * span_width + {column}"
         per_tensor += [f'{name}_at = read({place}, "int64")'] * (name in used)
-    starts = {name: f"{name}_at + start * {dtype.itemsize}" for name, dtype in used.items()}
-    rests = {name: f"left * {dtype.itemsize}" for name, dtype in used.items()}
-    pad = [f'{x}_from = padded({x}_from, {rests[x]}, "{dtype_name(dtype)}")' for x, dtype in used.items()]
-    unpad = [f"copy({starts[name]}, {name}_from, {rests[name]})" for name in trace.stores]
-    places = {name: f"{name}_from + i * {dtype.itemsize}" for name, dtype in used.items()}
-    per_element = [f'{name} = load({places[name]}, "{dtype_name(dtype)}")' for name, dtype in used.items()]
-    per_element += per_element_lines(trace.results, expression, branch="not everywhere({})")
-    per_element += [f"store({places[name]}, {vector_name(value)})" for name, value in trace.stores.items()]
+    access = _gathered(trace, used) if program.strided_blocks else _contiguous(trace, used)
+    per_element = access.loads + per_element_lines(trace.results, expression, branch="not everywhere({})")
+    per_element += access.stores
 
     keep_scalars, clear_totals, keep_totals, finish = [], [], [], []
     for name, value in trace.scalars.items():
@@ -165,10 +205,10 @@ def _module(trace: Trace) -> str:
         per_tensor=indent(per_tensor, 2),
         keep_scalars=indent(keep_scalars or ["pass"], 3),
         clear_totals=indent(clear_totals, 3),
-        point=indent((f"{name}_from = {start}" for name, start in starts.items()), 4),
-        pad=indent(pad, 5),
+        point=indent(access.point, 4),
+        pad=indent(access.pad or ["pass"], 5),
         per_element=indent(per_element, 5),
-        unpad=indent(unpad or ["pass"], 5),
+        unpad=indent(access.unpad or ["pass"], 5),
         keep_totals=indent(keep_totals, 3),
         finish=indent(finish, 2),
     )

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import wrap_torch_function
 
 BACKENDS = {"cpu": "numba", "cuda": "triton"}
-FIRST_BLOCK, LENGTH, SCALARS, ADDRESSES = range(4)  # the columns of `Tables.spans`
+FIRST_BLOCK, LENGTH, SCALARS, STRIDE, ADDRESSES = range(5)  # the columns of `Tables.spans`
 
 Function = Callable[[Mapping[str, Any]], dict[str, Any]]
 Reduction = Literal["sum", "max"]
@@ -40,6 +40,8 @@ class Program:
         reductions: The scalars that become a sum or a maximum over the tensor. A maximum is one of sizes.
         gate: A scalar that must be positive for a tensor to take part, and never becomes so again.
         examples: Typical values of coefficients, for a search that must know where its function overflows.
+        strided_blocks: If not 0, the size of the blocks of `block_members`, whose members lie each tensor's
+            stride apart in memory. A kernel then gathers its elements, and has no reductions.
     """
 
     per_tensor: Function
@@ -52,6 +54,7 @@ class Program:
     reductions: Mapping[str, Reduction] = field(default_factory=dict)
     gate: str | None = None
     examples: Mapping[str, float] = field(default_factory=dict)
+    strided_blocks: int = 0
 
 
 @wrap_torch_function(lambda *tensors: tensors)
@@ -64,7 +67,7 @@ def where_likely(condition: Tensor, usual: Tensor, otherwise: Tensor) -> Tensor:
 def block_members(x: Tensor, size: int) -> list[Tensor]:
     """Return the first, the second, … element of each element's block of `size` neighbours.
 
-    Here a block is the last dimension. In a kernel it is a run in memory, of 2, 4, 8 or 16 elements.
+    Here a block is the last dimension. In a kernel it has 2, 4, 8 or 16 elements.
     """
     return list(x.split(1, dim=-1))
 
@@ -74,8 +77,8 @@ class Tables(NamedTuple):
 
     Attributes:
         owners: int32, for each block the number of its tensor.
-        spans: int64, for each tensor its first block, its length, the address of its scalars, and those
-            of the program's tensors but the first, and then of `Kernel.held`.
+        spans: int64, for each tensor its first block, its length, the address of its scalars, the stride
+            of its blocks, and the addresses of the program's tensors but the first, and of `Kernel.held`.
         grads: int64, for each tensor the address of the program's first tensor, or 0 to leave it out. That
             is the gradient, which `zero_grad` frees, and which comes back elsewhere.
         partials: Room for each block's part of each reduction.

@@ -20,7 +20,7 @@ from smd._codegen.printing import (
     tensors_used,
     vector_name,
 )
-from smd._codegen.program import ADDRESSES, FIRST_BLOCK, LENGTH, SCALARS, Launch, Program, Tables
+from smd._codegen.program import ADDRESSES, FIRST_BLOCK, LENGTH, SCALARS, STRIDE, Launch, Program, Tables
 from smd._codegen.trace import INFIX, Trace, Value
 
 _BLOCK, _WARPS = 1024, 4
@@ -163,12 +163,13 @@ def _on_blocks(trace: Trace) -> list[str]:
     for column, (name, dtype) in enumerate(trace.dtypes.items(), start=ADDRESSES - 1):
         base = "grads + owner" if column < ADDRESSES else f"span + {column}"
         lines += [f"{name}_at = tl.load({base}) + start * {dtype.itemsize}"] * (name in used)
-    lines += [
-        f"if (count >= {_BLOCK}) & ((({' | '.join(f'{name}_at' for name in used)}) & 15) == 0):",
-        *_nested(_block(trace, whole=True)),
-        "else:",
-        *_nested(["inside = i < count", *_block(trace, whole=False)]),
-    ]
+    masked = ["inside = i < count", *_block(trace, whole=False)]
+    if size := program.strided_blocks:
+        lines += [f"stride = tl.load(span + {STRIDE})", f"number = (start + i) // {size}"]
+        lines += [f"places = number + (number // stride * {size - 1} + i % {size}) * stride - start", *masked]
+    else:
+        lines.append(f"if (count >= {_BLOCK}) & ((({' | '.join(f'{name}_at' for name in used)}) & 15) == 0):")
+        lines += [*_nested(_block(trace, whole=True)), "else:", *_nested(masked)]
     if not program.gate:
         head = ["block = tl.program_id(0).to(tl.int64)", "owner = tl.load(owners + block)"]
         return [*head, *_locate(program), "if present:", *_nested(lines)]
@@ -184,9 +185,10 @@ def _on_blocks(trace: Trace) -> list[str]:
 def _block(trace: Trace, whole: bool) -> list[str]:
     """Print one block's work. Whole, aligned blocks go without a mask, so they move 16 bytes at a time."""
     mask, lines = "" if whole else ", mask=inside", []
+    places = "places" if trace.program.strided_blocks else "i"
     for name, dtype in tensors_used(trace).items():
         base = _pointer(f"{name}_at", dtype)
-        lines.append(f"{name} = tl.multiple_of({base}, 16) + i" if whole else f"{name} = {base} + i")
+        lines.append(f"{name} = tl.multiple_of({base}, 16) + i" if whole else f"{name} = {base} + {places}")
     lines += per_element_lines(trace.results, partial(_expression, trace, mask))
     lines += [f"tl.store({name}, {vector_name(value)}{mask})" for name, value in trace.stores.items()]
     for number, (name, value) in enumerate(trace.terms.items()):

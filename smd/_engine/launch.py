@@ -45,9 +45,18 @@ class FusedBatch(Batch):
             tensors = [weight, *(local(state[name]) for name in state_keys), *held]
             counts.append(max(1, len(weight)) if self.update.by_row else 1)
             length = weight.numel() // counts[-1]
-            starts.append([0, length, scalars[0].data_ptr() if key else 0, *map(Tensor.data_ptr, tensors)])
+            stride = weight.stride(self.update.blocks.dim) if self.update.blocks else 0
+            starts.append(
+                [0, length, scalars[0].data_ptr() if key else 0, stride, *map(Tensor.data_ptr, tensors)]
+            )
             strides.append(
-                [0, 0, len(program.scalars) * program.dtype.itemsize, *(length * x.itemsize for x in tensors)]
+                [
+                    0,
+                    0,
+                    len(program.scalars) * program.dtype.itemsize,
+                    0,
+                    *(length * x.itemsize for x in tensors),
+                ]
             )
 
         # A span is a tensor, or one of its rows.

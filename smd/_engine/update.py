@@ -64,8 +64,6 @@ class Update:
         """Return whether a weight lies in memory as a kernel needs, and all of it has to be visited."""
         if not is_flat(weight) or (self.on_rows and grad is not None and grad.is_sparse):
             return False
-        if self.blocks:
-            return weight.stride(self.blocks.dim) == 1
         return not self.by_row or len(weight) <= 1 or weight.stride(0) * len(weight) == weight.numel()
 
     def kernels(self, device: torch.device, required: bool) -> tuple[Kernel, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from smd._engine.shards import local
 from smd._engine.update import Update
 from smd._torch import version_of
 from smd.optim.direction import Direction
@@ -14,7 +15,7 @@ from smd.optim.models import transposed_weights
 from smd.optim.precision import state_dtype
 from smd.optim.rule import Rule, Scaling
 from smd.optim.targets.group import RULES
-from smd.optim.targets.rule import TargetRule
+from smd.optim.targets.rule import InputAxis, TargetRule
 from smd.optim.validation import curvature_of, is_anchored
 from smd.potentials import Lp
 from smd.potentials.base import Potential, require_potential
@@ -109,7 +110,7 @@ class Settings:
 
         self._key = (direction, general, self.scaling, self.steep, compiled_in, group["fused"], self.anchored)
         self._stored: dict[torch.dtype, bool] = {}
-        self._updates: dict[tuple[torch.dtype, torch.dtype, int | None], Update] = {}
+        self._updates: dict[tuple[torch.dtype, torch.dtype, InputAxis | None], Update] = {}
         self.keeps_kernels = earlier is not None and self._serve_too(earlier)
         if earlier and self.keeps_kernels:
             self._updates = earlier._updates
@@ -122,16 +123,18 @@ class Settings:
         """Return the update for a parameter's dtype and its gradient's."""
         dtype = param.dtype
         grad_dtype = (param.grad_dtype or dtype) if param.grad is None else param.grad.dtype
-        input_dim = None
+        inputs = None
         if self.target and self.target.applies_to(param.shape):
-            input_dim = 0 if self.target.pattern == "block" and param in self._transposed else 1
-        if (key := (dtype, grad_dtype, input_dim)) not in self._updates:
-            self._updates[key] = self._rule(dtype, input_dim).update(grad_dtype)
+            dim = 0 if param in self._transposed else 1
+            blocked = self.target.pattern == "block"
+            inputs = InputAxis(dim, local(param).stride(dim) != 1) if blocked else InputAxis()
+        if (key := (dtype, grad_dtype, inputs)) not in self._updates:
+            self._updates[key] = self._rule(dtype, inputs).update(grad_dtype)
         return self._updates[key]
 
-    def _rule(self, dtype: torch.dtype, input_dim: int | None) -> Rule | TargetRule[Any]:
-        if input_dim is not None:
-            return RULES[self.target.pattern](self.direction, self.target, self.anchored, dtype, input_dim)
+    def _rule(self, dtype: torch.dtype, inputs: InputAxis | None) -> Rule | TargetRule[Any]:
+        if inputs is not None:
+            return RULES[self.target.pattern](self.direction, self.target, self.anchored, dtype, inputs)
         form = self.scaling, self.steep, self._is_stored(dtype), self.anchored
         return Rule(self.direction, self.potential, self._hyperparameters, *form, dtype)
 

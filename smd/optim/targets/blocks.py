@@ -21,7 +21,8 @@ class BlockRule(TargetRule[Sparse]):
     def update(self, grad_dtype: torch.dtype) -> Update:
         assert self.target.block is not None
         step = replace(self._blank(grad_dtype, (), ()), per_tensor=self._next_step, per_element=self._step)
-        blocks = Blocks(self.input_dim, self.target.block)
+        step = replace(step, strided_blocks=self.target.block if self.inputs.strided else 0)
+        blocks = Blocks(self.inputs.dim, self.target.block)
         return Update(str(self.target), (step,), SCALARS_KEY, blocks=blocks)
 
     def _step(self, inputs: Inputs) -> dict[str, Tensor]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -24,19 +24,26 @@ Map = Callable[[Tensor], Tensor]
 _ROUNDING = 1e-5
 
 
+class InputAxis(NamedTuple):
+    """The dimension of a weight that runs over its layer's inputs, and whether those lie apart in memory."""
+
+    dim: int = 1
+    strided: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class TargetRule(ABC, Generic[Kind]):
     """One step towards a target, with everything fixed that decides the form of a kernel.
 
     Attributes:
-        input_dim: The dimension of the weight that runs over the layer's inputs.
+        inputs: Where the weight has the layer's inputs, which matters for N:M alone.
     """
 
     direction: Direction
     target: Kind
     anchored: bool
     dtype: torch.dtype
-    input_dim: int
+    inputs: InputAxis
 
     @abstractmethod
     def update(self, grad_dtype: torch.dtype) -> Update:

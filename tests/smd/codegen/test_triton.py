@@ -95,6 +95,14 @@ def test_adams_direction_and_the_targets_compile(compiled, potential, anchored):
 
 
 @pytest.mark.slow
+def test_blocks_whose_members_lie_apart_compile(compiled):
+    descend(
+        SMD(params := [torch.randn(4, 8, 3, 3)], potential=Sparse(0.5, 5, block=4), fused=True), params, 1
+    )
+    assert compiled[-2].asm["cubin"]
+
+
+@pytest.mark.slow
 def test_a_kernel_for_every_p_compiles(compiled):
     optimizer, counts = SMD(params := [torch.randn(5000)], fused=True), []
     for p in (3, 2.5, 2, 1.1):

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from smd import SMD, MirrorAdamW, group_parameters
+from smd import SMD, group_parameters
 from smd._engine.batch import Batch
 from smd.experiments.bench.measure import PeakMemory
 from smd.potentials import Sparse
@@ -174,7 +174,7 @@ def test_a_budget_too_small_for_the_tensors_is_refused():
 LAYOUTS = {
     "linear": lambda: torch.randn(7, 48),
     "channels last": lambda: torch.randn(5, 16, 3, 3).contiguous(memory_format=torch.channels_last),
-    "convolution": lambda: torch.randn(5, 16, 3, 3),
+    "convolution": lambda: torch.randn(31, 16, 3, 3),
 }
 
 
@@ -200,10 +200,18 @@ class Conv1D(nn.Module):
         self.nf, self.weight = outputs, nn.Parameter(torch.randn(inputs, outputs))
 
 
-def test_the_blocks_of_a_transposed_layer_run_along_its_inputs_however_large_it_is():
-    layer = Conv1D(4, 70_001)
-    descend(MirrorAdamW(group_parameters(layer), potential=Sparse(0.5, 1, block=4)), [layer.weight], 1)
-    assert (layer.weight.count_nonzero(dim=0) == 2).all()
+@pytest.mark.parametrize("dtype", [torch.float32, *slow(torch.bfloat16, torch.float16)], ids=str)
+def test_the_blocks_of_a_transposed_layer_run_along_its_inputs_however_large_it_is(native, dtype):
+    layer = Conv1D(8, 70_001).to(native.device, dtype)
+    largest = layer.weight.view(2, 4, -1).abs().topk(3, dim=1).values
+    kept = layer.weight.view(2, 4, -1).abs() > largest[:, 2:]
+    descend(
+        native.optimizer(group_parameters(layer), potential=Sparse(0.5, 1, block=4)),
+        [layer.weight],
+        1,
+        size=0,
+    )
+    assert torch.equal(layer.weight.view(2, 4, -1) != 0, kept)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
