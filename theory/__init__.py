@@ -1,4 +1,4 @@
-"""The asymptotic risk of minimum-potential interpolators in linear regression, and its relatives.
+"""The asymptotic risk of linear regression with a potential, with or without a penalty, and its relatives.
 
 Equation numbers are those of "Optimal Implicit Bias in Linear Regression".
 """
@@ -11,7 +11,7 @@ from smd.theory.descent import Descent, kernel_descent, kernel_rate
 from smd.theory.fitting import fit_prior
 from smd.theory.margin import MarginPrediction, predict_margin
 from smd.theory.mixtures import Gaussian, GaussianMixture, Rademacher, SparseGaussian
-from smd.theory.optimal import optimal_potential
+from smd.theory.optimal import PenalisedPotential, optimal_potential
 from smd.theory.prior import Prior
 from smd.theory.problem import Data, Problem
 from smd.theory.risk import Prediction, predict
@@ -28,6 +28,7 @@ __all__ = [
     "LabelledData",
     "Laplace",
     "MarginPrediction",
+    "PenalisedPotential",
     "Prediction",
     "Prior",
     "Problem",

@@ -1,6 +1,7 @@
 """Theorem 3.6: the potential with the least risk, as a table for each eigenvalue."""
 
 import math
+from typing import Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -19,8 +20,21 @@ _MOST_OWN_TABLES = 64  # beyond that, near eigenvalues share a table
 _SHARED_WIDTHS = (0.15, 0.04, 0.01)  # of the eigenvalues that share, in their logarithm
 
 
-def optimal_potential(problem: Problem) -> Tabulated | SpectralTables:
-    """Return the separable convex potential ψ* whose interpolator has the least risk.
+class PenalisedPotential(NamedTuple):
+    """The best convex `potential`, and the `penalty` that multiplies it in `regress` and `predict`."""
+
+    potential: Tabulated | SpectralTables
+    penalty: float
+
+
+@overload
+def optimal_potential(problem: Problem, penalised: Literal[False] = False) -> Tabulated | SpectralTables: ...
+@overload
+def optimal_potential(problem: Problem, penalised: Literal[True]) -> PenalisedPotential: ...
+def optimal_potential(
+    problem: Problem, penalised: bool = False
+) -> Tabulated | SpectralTables | PenalisedPotential:
+    """Return the separable convex potential ψ* with the least risk.
 
     With ξ the score of V at the bound, made decreasing, equation (13) is the curve
 
@@ -32,28 +46,49 @@ def optimal_potential(problem: Problem) -> Tabulated | SpectralTables:
     If the spectrum has several eigenvalues, ψ* depends on Σᵢᵢ. `predict` takes it as it is, and `SMD`
     and `interpolate` take `.bind(variances)`.
 
+    Args:
+        problem: The distribution of the data.
+        penalised: Whether to return the best pair of a potential and a penalty, in place of the potential
+            with the best interpolator. The penalty is σ², and the curve has t = α²/(δΛ²).
+
     Raises:
-        ValueError: If the problem is noiseless and can be recovered exactly, as many potentials then do.
+        ValueError: If many potentials are optimal: when a noiseless problem can be recovered exactly, and
+            from δ = 1 up without a penalty.
 
     Examples:
         >>> from smd.theory import SparseGaussian, predict
         >>> problem = Problem(delta=0.3, sigma=0.3, prior=SparseGaussian(0.3))
         >>> round(predict(problem, optimal_potential(problem)).risk, 4), round(lower_bound(problem).risk, 4)
         (0.7537, 0.7537)
+        >>> potential, penalty = optimal_potential(problem, penalised=True)
+        >>> round(predict(problem, potential, penalty).risk, 4)
+        0.7461
     """
-    risk = lower_bound(problem).risk
-    if risk <= problem.least_risk > problem.noise_floor:
+    if problem.delta >= 1 and not penalised:
+        raise ValueError(
+            f"At delta = {problem.delta:g} every potential gives least squares, unless there is a penalty. "
+            "Pass penalised=True."
+        )
+    risk, risks = lower_bound(problem, penalised).risk, problem.risk_range(penalised)
+    if risk <= risks.least > risks.floor or (problem.delta >= 1 and not problem.sigma):
         raise ValueError(
             f"There is no unique optimal potential for {problem}: many recover the weights exactly."
         )
-    theta = risk / problem.delta - problem.noise_floor  # Λ²·t, at which system (6) holds for the exact ψ*
+    if penalised:
+        penalty = problem.sigma**2
+        return PenalisedPotential(_tabulate(problem, risk, risk / problem.delta, penalty), penalty)
+    return _tabulate(problem, risk, risk / problem.delta - problem.noise_floor, 0.0)
+
+
+def _tabulate(problem: Problem, risk: float, theta: float, penalty: float) -> Tabulated | SpectralTables:
+    """Return ψ* with as much curvature as its risk allows. System (6) holds for the exact ψ* at θ = Λ²·t."""
     few = len(problem.levels) <= _MOST_OWN_TABLES
     for width in (0.0,) if few else _SHARED_WIDTHS:
         levels = problem.levels.representatives(width)
         curves, floor, before = _curves(problem, levels, risk, theta), _FIRST_FLOOR, math.inf
         while floor > _LAST_FLOOR:
             potential = _tables(levels.variances, [curve.knots(floor) for curve in curves])
-            excess = predict_from(problem, potential, (risk, theta)).risk / risk - 1
+            excess = predict_from(problem, potential, penalty, (risk, theta)).risk / risk - 1
             if excess <= _ALLOWED_EXCESS:
                 return potential
             if not few and before * 0.9 < excess < 0.1:
@@ -68,7 +103,7 @@ def _curves(problem: Problem, levels: Levels, risk: float, theta: float) -> list
     duals, steps = -decreasing_score(channel), theta / levels.variances
     v, duals, mass = (x[:, 1:] for x in (channel.v, duals, channel.mass))  # neighbouring panels share a node
     return [
-        Curve(v[rows].ravel(), duals[rows].ravel(), mass[rows].ravel(), step, problem.delta)
+        Curve(v[rows].ravel(), duals[rows].ravel(), mass[rows].ravel(), step, min(problem.delta, 1))
         for rows, step in zip(channel.rows_by_level(), steps, strict=True)
     ]
 

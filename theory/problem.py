@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -41,12 +42,30 @@ class Data:
         ).mean().item() + self.sigma**2
 
 
+class RiskRange(NamedTuple):
+    """Where the theory looks for a risk.
+
+    Attributes:
+        floor: The risk that the noise alone costs.
+        least: The floor, or the least risk that rounding lets the theory tell from it.
+        typical: The risk of a simple fit, which the best one does not exceed.
+    """
+
+    floor: float
+    least: float
+    typical: float
+
+    def risk_at(self, log_risk: float) -> float:
+        """Return the risk to report for a root, which is the floor if the root fell to `least`."""
+        return math.exp(log_risk) if log_risk > math.log(self.least) else self.floor
+
+
 @dataclass(frozen=True)
 class Problem:
-    """Linear regression on independent Gaussian features, with fewer samples than weights.
+    """Linear regression on independent Gaussian features.
 
     Args:
-        delta: Samples per weight, m/n, between 0 and 1.
+        delta: Samples per weight, m/n. Below 1 the data can be interpolated.
         sigma: The standard deviation of the noise on the labels.
         prior: The distribution of each true weight, or a function from an eigenvalue to that.
         spectrum: The distribution of the features' variances. By default all are 1.
@@ -65,8 +84,8 @@ class Problem:
     levels: Levels = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if not 0 < self.delta < 1:
-            raise ValueError(f"delta is samples per weight and must lie between 0 and 1, got {self.delta}.")
+        if not 0 < self.delta < math.inf:
+            raise ValueError(f"delta is samples per weight and must be finite and above 0, got {self.delta}.")
         if not 0 <= self.sigma < math.inf:
             raise ValueError(f"sigma must be finite and not negative, got {self.sigma}.")
         # A float32 scalar would take the arithmetic down to its own precision.
@@ -76,22 +95,40 @@ class Problem:
 
     @property
     def noise_floor(self) -> float:
-        """The risk that fitting the noise costs every interpolator: σ² / (1 − δ)."""
-        return self.sigma**2 / (1 - self.delta)
+        """The risk that the noise costs without a penalty: σ²/(1 − δ), and σ²δ/(δ − 1) above δ = 1."""
+        if self.delta == 1:
+            return math.inf if self.sigma else 0.0
+        return self.sigma**2 * max(self.delta, 1) / abs(1 - self.delta)
 
     @property
     def typical_risk(self) -> float:
-        """The risk of the interpolator with the least wᵀΣw, which is ℓ2's if the features are isotropic."""
-        return self.noise_floor + (1 - self.delta) * self.levels.power
+        """The risk of the least-squares fit with the least wᵀΣw, which is ℓ2's for isotropic features."""
+        return self.noise_floor + max(1 - self.delta, 0) * self.levels.power
 
     @property
     def least_risk(self) -> float:
-        """The least risk that the theory looks for. Reaching it without noise is exact recovery."""
+        """The least risk that the theory looks for without a penalty. Without noise it is exact recovery."""
         return max(self.noise_floor, _NEGLIGIBLE * self.levels.power)
 
     def risk_at(self, log_risk: float) -> float:
         """Return the risk to report for a root, which is the noise floor if it fell to `least_risk`."""
-        return math.exp(log_risk) if log_risk > math.log(self.least_risk) else self.noise_floor
+        return self.risk_range(penalised=False).risk_at(log_risk)
+
+    def risk_range(self, penalised: bool) -> RiskRange:
+        """Return the limits of the risk, with or without a penalty.
+
+        Raises:
+            ValueError: If the risk is infinite, as it is for noisy labels at δ = 1 without a penalty.
+        """
+        if penalised:
+            noise, power = self.sigma**2, self.levels.power
+            return RiskRange(noise, max(noise, _NEGLIGIBLE * power), noise + power)
+        if self.noise_floor == math.inf:
+            raise ValueError(
+                "At delta = 1 the risk without a penalty is infinite, which is the peak of double descent. "
+                "Use a penalty or another delta."
+            )
+        return RiskRange(self.noise_floor, self.least_risk, self.typical_risk)
 
     def sample(self, n: int, seed: int | Sequence[int] = 0, features: Prior | None = None) -> Data:
         """Draw n variances and true weights and round(δ·n) samples, without any global random state.
@@ -99,7 +136,7 @@ class Problem:
         `features` gives the shape of the features' distribution, if that is not to be Gaussian.
         """
         m = round(self.delta * n)
-        if not 0 < m < n:
+        if m == 0 or (m == n and self.delta < 1):
             raise ValueError(f"n={n} is too small for delta={self.delta}: it gives {m} samples.")
         if not (features is None or (isinstance(features, Prior) and features.variance > 0)):
             raise ValueError(

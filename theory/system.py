@@ -1,4 +1,7 @@
-"""System (6), in the logarithms of α² and θ = α/(u√δ), and its solvers."""
+"""System (6), in the logarithms of α² and θ = α/(u√δ), and its solvers.
+
+A penalty λ changes only the first equation, from E[η′(V)] = δ to E[η′(V)] + λ/θ = δ.
+"""
 
 import math
 from collections.abc import Callable
@@ -25,7 +28,7 @@ class Sides:
     """The two equations at one point. Each of `slope` and `ratio` is followed by its two derivatives.
 
     Attributes:
-        slope: E[η′(V)], which is δ at the solution.
+        slope: E[η′(V)], which is δ − λ/θ at the solution.
         ratio: σ² + E[Λ²(η(V) − B)²] over α², which is 1 at the solution.
         resolved: Whether the quadrature was as accurate as asked.
     """
@@ -36,34 +39,38 @@ class Sides:
 
 
 class System:
-    """The equations for one potential. Each evaluation refines the quadrature for the next."""
+    """The equations for one potential and penalty. Each evaluation refines the quadrature for the next."""
 
     def __init__(
-        self, problem: Problem, potential: Potential, levels: Levels, start: tuple[float, float] | None = None
+        self,
+        problem: Problem,
+        potential: Potential,
+        levels: Levels,
+        start: tuple[float, float] | None = None,
+        penalty: float = 0.0,
     ) -> None:
         self.problem, self.levels, self.shrinkage = problem, levels, Shrinkage.of(potential, levels)
         self._graph, self._graph_level = self.shrinkage.corners
-        self._lowest = math.log(problem.least_risk)
-        self._highest = math.log(problem.typical_risk) + 40
-        self.log_risk, self.log_theta = map(math.log, start or (problem.typical_risk, math.nan))
+        self._penalty, self._risks = penalty, problem.risk_range(penalised=penalty > 0)
+        self.log_risk, self.log_theta = map(math.log, start or (self._risks.typical, math.nan))
+        self._lowest = math.log(self._risks.least)
+        self._highest = math.log(max(self._risks.typical, self._risks.least)) + 40
 
     def solve(self) -> float:
         """Find `log_risk` and `log_theta`, starting from any that it has, and return the risk."""
         with np.errstate(all="ignore"):  # a wild step may overflow, and is then caught as unconverged
             if math.isnan(self.log_theta):
-                noise = self.problem.typical_risk / self.problem.delta / self.levels.variances
-                sizes = np.sqrt(self.levels.second_moments + noise)
-                self.log_theta = self.shrinkage.guess(sizes, self.levels.shares, self.problem.delta)
+                self.log_theta = self._first_log_theta()
             first = self.log_risk, self.log_theta
             if not self._by_newton():
                 self._graph, self._graph_level = self.shrinkage.corners
                 self.log_risk, self.log_theta = first
                 self._by_brackets()
-        return self.problem.risk_at(self.log_risk)
+        return self._risks.risk_at(self.log_risk)
 
     def on(self, levels: Levels) -> "System":
         """Return the system at the same point, on another rule for the spectrum."""
-        twin = System(self.problem, self.shrinkage.potential, levels)
+        twin = System(self.problem, self.shrinkage.potential, levels, (1.0, 1.0), self._penalty)
         twin.log_risk, twin.log_theta = self.log_risk, self.log_theta
         return twin
 
@@ -72,20 +79,42 @@ class System:
         kinks = self.shrinkage.cuts(self._graph, self._graph_level, math.exp(self.log_theta))
         return Channel(self.levels, math.exp(self.log_risk) / self.problem.delta, kinks, *cuts, parts=parts)
 
+    def _first_log_theta(self) -> float:
+        """Guess log θ, as the sum of the interpolator's θ and the penalty's part in the first equation."""
+        delta = self.problem.delta
+        if delta >= 1:
+            return math.log(self._penalty / (delta - 0.5))
+        sizes = np.sqrt(self.levels.second_moments + self._risks.typical / delta / self.levels.variances)
+        interpolating = self.shrinkage.guess(sizes, self.levels.shares, delta)
+        return float(np.logaddexp(interpolating, np.log(self._penalty / delta)))
+
+    def _first_equation(self, sides: Sides) -> tuple[float, float, float]:
+        """Return the first equation's gap, which falls as θ grows, and its derivatives in log α² and log θ.
+
+        The gap is the logarithm of a ratio of two positive sums, into which the equation can be rearranged.
+        Without a penalty it compares the slope's odds with δ's. Those are linear in log θ for ℓ2, and
+        nearly so for the rest.
+        """
+        delta, ridge = self.problem.delta, self._penalty / math.exp(self.log_theta)
+        slope, slope_by_risk, slope_by_theta = sides.slope
+        slope = min(max(slope, 1e-13), 1 - 1e-13)
+        below_one, capped = max(1 - delta, 0), min(delta, 1)
+        left, right = below_one * slope + ridge, delta - capped * slope
+        by_slope = below_one / left + capped / right
+        by_theta = min(by_slope * min(slope_by_theta, 0) - ridge / left, -1e-300)
+        return float(np.log(left / right)), by_slope * slope_by_risk, by_theta
+
     def _by_newton(self) -> bool:
         """Try Newton's method, in a few steps. The solution is unique, so any root will do."""
-        delta, radius, last, tolerance = self.problem.delta, 4.0, 0.0, _ACCURACY
+        radius, last, tolerance = 4.0, 0.0, _ACCURACY
         for _ in range(25):
             sides = self._sides(tolerance)
-            slope, slope_by_risk, slope_by_theta = sides.slope
             ratio, ratio_by_risk, ratio_by_theta = sides.ratio
             if not np.isfinite([sides.slope, sides.ratio]).all():
                 return False
 
-            # The log odds of the slope are linear in log θ for ℓ2, and nearly so for the rest.
-            slope = min(max(slope, 1e-13), 1 - 1e-13)
-            gap = math.log(slope * (1 - delta) / ((1 - slope) * delta))
-            theta_step = gap * slope * (1 - slope) / max(-slope_by_theta, 1e-300)
+            gap, gap_by_risk, gap_by_theta = self._first_equation(sides)
+            theta_step = -gap / gap_by_theta
             risk_step, sensitivity, near = 0.0, 1.0, False
             if abs(theta_step) > radius:
                 theta_step = math.copysign(radius, theta_step)
@@ -93,7 +122,7 @@ class System:
                 last = theta_step
             elif abs(gap) < 0.5:
                 # Along the curve on which the first equation holds, the ratio is nearly linear in 1/α².
-                follow = slope_by_risk / max(-slope_by_theta, 1e-300)
+                follow = -gap_by_risk / gap_by_theta
                 sensitivity = max(-ratio_by_risk - ratio_by_theta * follow, 1e-5)
                 excess = (ratio + ratio_by_theta * theta_step - 1) / sensitivity
                 risk_step = max(-math.log1p(-min(excess, 0.9)), self._lowest - self.log_risk)
@@ -102,7 +131,7 @@ class System:
                 theta_step += follow * risk_step
             self.log_risk = max(self.log_risk + risk_step, self._lowest)
             self.log_theta += theta_step
-            if abs(self.log_theta) > _LOG_RANGE or self.log_risk > self._highest:
+            if not (abs(self.log_theta) <= _LOG_RANGE and self.log_risk <= self._highest):
                 return False
             if near and sides.resolved and tolerance <= 2 * _ACCURACY * sensitivity:
                 return True  # the step just taken has squared that error
@@ -120,7 +149,7 @@ class System:
         def constraint(log_theta: float) -> float:
             self.log_theta = log_theta
             slope, ratio = self._resolved_sides()
-            return 2 * slope / self.problem.delta - ratio - 1
+            return 2 * (slope + self._penalty / math.exp(log_theta)) / self.problem.delta - ratio - 1
 
         def excess(log_risk: float) -> float:
             self.log_risk = log_risk
@@ -135,7 +164,7 @@ class System:
 
         left = excess(falling_root(excess, self.log_risk, self._lowest, self._highest))
         recovered = self.log_risk == self._lowest
-        if recovered and self.problem.least_risk > self.problem.noise_floor:
+        if recovered and self._risks.least > self._risks.floor:
             return  # a domain alone can leave the true weights as the only fit, and then there is no θ
         if not (abs(constraint(self.log_theta)) < 1e-6 and (recovered or abs(left) < 1e-6)):
             raise RuntimeError(

@@ -1,4 +1,4 @@
-"""Remark 3.3: the limiting distribution of the interpolator's weights."""
+"""Remark 3.3: the limiting distribution of the fitted weights."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ _NUDGE = 1e-12  # takes a weight past an atom that rounding has blurred
 
 
 class Draws(NamedTuple):
-    """Independent coordinates: the interpolator's `weights`, the true `beta`, and the `variances`."""
+    """Independent coordinates: the fitted `weights`, the true `beta`, and the `variances`."""
 
     weights: Array
     beta: Array

@@ -19,10 +19,10 @@ def prox(v, theta, level, p):
     return np.sign(v) * w
 
 
-def gaps(problem, p, log_risk, log_theta, points):
+def gaps(problem, p, log_risk, log_theta, points, penalty):
     g = np.linspace(-8, 8, points)
     mass = np.exp(-(g**2) / 2) / np.exp(-(g**2) / 2).sum()
-    slope, risk = 0, problem.sigma**2
+    slope, risk = penalty / math.exp(log_theta), problem.sigma**2
     for level, share in zip(problem.spectrum.values, problem.spectrum.weights, strict=True):
         prior = problem.prior(level) if callable(problem.prior) else problem.prior
         for weight, mean, std in zip(prior.weights, prior.means, prior.stds, strict=True):
@@ -35,8 +35,10 @@ def gaps(problem, p, log_risk, log_theta, points):
     return np.array([slope / problem.delta - 1, risk / math.exp(log_risk) - 1])
 
 
-def error_of(prediction, problem, p, points=20_001):
+def error_of(prediction, problem, p, points=20_001, penalty=0.0):
     """Return the relative correction that a Newton step on the brute-force system makes to the risk."""
     at = np.log([prediction.risk, prediction.alpha / prediction.u / math.sqrt(problem.delta)])
-    here, *moved = (gaps(problem, p, *(at + step), points) for step in ([0, 0], [1e-4, 0], [0, 1e-4]))
+    here, *moved = (
+        gaps(problem, p, *(at + step), points, penalty) for step in ([0, 0], [1e-4, 0], [0, 1e-4])
+    )
     return abs(np.linalg.solve((np.array(moved) - here).T / 1e-4, here)[0])

@@ -63,7 +63,8 @@ def test_each_coordinate_has_its_eigenvalues_variance_and_prior(features):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Problem(1.0, 0.3, SKEWED), "delta"),
+        (lambda: Problem(0.0, 0.3, SKEWED), "delta"),
+        (lambda: Problem(math.inf, 0.3, SKEWED), "delta"),
         (lambda: Problem(0.5, -1, SKEWED), "sigma"),
         (lambda: Problem(0.5, 0.3, Rademacher), "prior must be"),
         (lambda: Problem(0.01, 0.3, SKEWED).sample(10), "too small"),

@@ -1,39 +1,17 @@
 """The theory against risk.csv, which dense quadrature computed independently to about 1e-6."""
 
-import csv
-from pathlib import Path
-
 import pytest
 
 from smd.potentials import Lp
-from smd.theory import (
-    Gaussian,
-    Problem,
-    Rademacher,
-    SparseGaussian,
-    Spectrum,
-    lower_bound,
-    optimal_potential,
-    predict,
-)
+from smd.theory import lower_bound, optimal_potential, predict
+from tests.theory.problems import problem_of, reference_rows
 
-PRIORS = {
-    "sparse-0.3": SparseGaussian(0.3),
-    "sparse-0.1": SparseGaussian(0.1),
-    "rademacher": Rademacher(),
-    "gaussian": Gaussian(),
-}
-SPECTRA = {"isotropic": Spectrum([1.0]), "bilevel": Spectrum([4.0, 0.1], weights=[0.3, 0.7])}
-ROWS = list(csv.DictReader(Path(__file__).with_name("risk.csv").read_text().splitlines()))
-
-pytestmark = pytest.mark.parametrize(
-    "row", ROWS, ids=lambda row: "{prior}-{spectrum}-{sigma}-{delta}".format(**row)
-)
+pytestmark = pytest.mark.parametrize("row", reference_rows("risk.csv"))
 
 
 @pytest.fixture
 def problem(row):
-    return Problem(float(row["delta"]), float(row["sigma"]), PRIORS[row["prior"]], SPECTRA[row["spectrum"]])
+    return problem_of(row)
 
 
 def test_predicted_risks(row, problem):
