@@ -12,13 +12,16 @@ _HOMES = {
     "InconsistentError": "solvers.errors",
     "Interpolator": "solvers.interpolation",
     "KernelFit": "solvers.ridge",
+    "NoEstimateError": "solvers.errors",
     "NotConvergedError": "solvers.errors",
     "NotSeparableError": "solvers.errors",
+    "Regression": "solvers.regression",
     "bregman_divergence": "optim.metrics",
     "group_parameters": "optim.groups",
     "interpolate": "solvers.interpolation",
     "kernel_ridge": "solvers.ridge",
     "max_margin": "solvers.margin",
+    "regress": "solvers.regression",
     "total_potential": "optim.metrics",
 }
 
@@ -31,12 +34,15 @@ if TYPE_CHECKING:
     from smd.optim.metrics import total_potential as total_potential
     from smd.optim.sgd import SMD as SMD
     from smd.solvers.errors import InconsistentError as InconsistentError
+    from smd.solvers.errors import NoEstimateError as NoEstimateError
     from smd.solvers.errors import NotConvergedError as NotConvergedError
     from smd.solvers.errors import NotSeparableError as NotSeparableError
     from smd.solvers.interpolation import Interpolator as Interpolator
     from smd.solvers.interpolation import interpolate as interpolate
     from smd.solvers.margin import Classifier as Classifier
     from smd.solvers.margin import max_margin as max_margin
+    from smd.solvers.regression import Regression as Regression
+    from smd.solvers.regression import regress as regress
     from smd.solvers.ridge import KernelFit as KernelFit
     from smd.solvers.ridge import kernel_ridge as kernel_ridge
 else:

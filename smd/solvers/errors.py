@@ -11,3 +11,7 @@ class NotSeparableError(ValueError):
 
 class NotConvergedError(RuntimeError):
     """The solver has stopped short of its stated accuracy."""
+
+
+class NoEstimateError(ValueError):
+    """The leave-one-out estimate does not hold for this fit."""
