@@ -18,8 +18,14 @@ def least_eigenvalue(factor: Tensor) -> float:
 def factorise(rows: Tensor, weights: Tensor, extra: Tensor | float = 0.0) -> Tensor:
     """Return the Cholesky factor of rows·diag(weights)·rowsᵀ + diag(extra), with the least ridge needed."""
     gram = lower_gram(rows * weights.sqrt())
-    diagonal = gram.diagonal().add_(extra)
-    for ridge in (1e-15, 1e-13, 1e-10, 1e-7, 1e-4):
+    gram.diagonal().add_(extra)
+    return factor_with_ridge(gram)
+
+
+def factor_with_ridge(gram: Tensor, least: float = 1e-15) -> Tensor:
+    """Return the Cholesky factor of a Gram matrix, whose diagonal is raised by the least share needed."""
+    diagonal = gram.diagonal()
+    for ridge in (least, 1e-13, 1e-10, 1e-7, 1e-4):
         diagonal.mul_(1 + ridge)
         factor, failed = torch.linalg.cholesky_ex(gram)
         if not failed:
@@ -49,6 +55,11 @@ def solve_triangular(matrix: Tensor, right_side: Tensor, upper: bool) -> Tensor:
     columns = right_side if right_side.ndim == 2 else right_side[:, None]
     result: Tensor = torch.linalg.solve_triangular(matrix, columns, upper=upper).view_as(right_side)
     return result
+
+
+def columns_at(matrix: Tensor, places: Tensor) -> Tensor:
+    """Return a copy of some columns, several times as fast as indexing does."""
+    return matrix.gather(1, places.expand(len(matrix), -1))
 
 
 def lower_gram(rows: Tensor) -> Tensor:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from smd.solvers.candidates import Candidate
 from smd.solvers.cholesky import factor_if_well_conditioned, solve
 from smd.solvers.qr import GradedQR
 from smd.solvers.rank import SUM_ROUNDING, Independent
@@ -16,14 +16,6 @@ _NEARLY_OPTIMAL = 1e-7  # the gap from which a candidate is worth refining
 _REFINED = 1e-12  # the residual at which it needs no more
 _EVEN = 100  # the ratio of the rows' sizes up to which their units make little difference to a residual
 _DAMPING = 1e-6  # the relative residual that is worth as much as a relative change of 1 in the weights
-
-
-class Candidate(NamedTuple):
-    """A solver's weights, the multipliers of its equations, and their relative duality gap."""
-
-    weights: Tensor
-    multipliers: Tensor
-    gap: float
 
 
 @dataclass(frozen=True, eq=False)

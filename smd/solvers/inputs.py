@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from smd.memory import require_memory
+from smd.potentials import Potential
+from smd.potentials.check import require_convex
 
 _REAL_KINDS = "biuf"
 
@@ -33,6 +35,24 @@ def require_labels(labels: Tensor, count: int) -> None:
             f"y must have one label for each of X's {count} rows, or a row of labels, "
             f"got shape {tuple(labels.shape)}."
         )
+
+
+def require_suitable(potential: Potential, n: int) -> None:
+    """Raise unless a potential is convex, and has one ψ for all of n weights or one for each."""
+    shape = potential.coordinate_shape()
+    if shape.numel() not in (1, n) or shape.numel() != (shape[-1] if shape else 1):
+        raise ValueError(
+            f"{potential} varies over coordinates of shape {tuple(shape)}, but X has {n} columns."
+        )
+    require_convex(potential)
+
+
+def unshared(checked: Tensor, given: object) -> Tensor:
+    """Return a checked argument, as a copy if the caller still holds its memory."""
+    shared = (
+        isinstance(given, Tensor) and given.layout == torch.strided and given.data_ptr() == checked.data_ptr()
+    )
+    return checked.clone() if shared else checked
 
 
 def as_matrix(X: ArrayLike | Tensor) -> Tensor:

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from smd.memory import require_memory
+from smd.solvers.candidates import Candidate
 from smd.solvers.cholesky import factorise, solve
-from smd.solvers.equations import Candidate, Equations
+from smd.solvers.equations import Equations
 
 _STEPS = 100
 _LAST_PRODUCT = 1e-12  # which is about the gap

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 
 import torch
 from numpy.typing import ArrayLike
@@ -11,20 +10,21 @@ from torch import Tensor
 
 from smd.potentials import Lp, Potential
 from smd.potentials.base import require_potential
-from smd.potentials.check import require_convex
-from smd.solvers.equations import Candidate, Equations, relative_residual
+from smd.solvers.candidates import Candidate, best_of
+from smd.solvers.equations import Equations, relative_residual
 from smd.solvers.errors import NotConvergedError
-from smd.solvers.inputs import as_equations, epsilon
+from smd.solvers.estimates import Fitted, LeaveOneOut
+from smd.solvers.inputs import as_equations, epsilon, require_suitable, unshared
 from smd.solvers.interior import least_maximum, least_sum
 from smd.solvers.newton import least_potential
 from smd.solvers.rank import PROMISED, Rounding, constraints, fits
+from smd.solvers.samples import Samples
 
 _AIM = 1e-13  # the weights err by about the gap's square root
-_PATIENCE = (2, 300)  # steps without progress, with a result in hand and without one
 
 
 @dataclass(frozen=True, eq=False)
-class Interpolator:
+class Interpolator(LeaveOneOut):
     """The result of `interpolate`, in float64 tensors on the data's device.
 
     If y has several columns, so has each tensor, and the residual and the gap are the worst column's.
@@ -42,6 +42,7 @@ class Interpolator:
     multipliers: Tensor
     residual: float
     gap: float
+    _fitted: Fitted = field(repr=False)
 
 
 def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potential) -> Interpolator:
@@ -70,45 +71,53 @@ def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potenti
     """
     require_potential(potential)
     features, labels = as_equations(X, y)
-    shape, n = potential.coordinate_shape(), features.shape[1]
-    if shape.numel() not in (1, n) or shape.numel() != (shape[-1] if shape else 1):
-        raise ValueError(
-            f"{potential} varies over coordinates of shape {tuple(shape)}, but X has {n} columns."
-        )
-    require_convex(potential)
+    require_suitable(potential, features.shape[1])
     columns = labels.reshape(len(labels), -1)
     of_x, of_y = (Rounding.of(epsilon(given), features.shape) for given in (X, y))
     with torch.inference_mode():  # each call of torch costs a tenth less
-        for choice in constraints(features, columns, of_x, of_y):
-            found = [_best(equations, potential) for equations in Equations.of(choice)]
-            weights = torch.stack([each.weights for each in found], dim=1)
-            if not choice.provisional or fits(choice, features @ weights - columns, columns, of_x, of_y):
-                break
-        residual = max(map(partial(relative_residual, features), columns.T, weights.T))
-    weights, gap = weights.view(n, *labels.shape[1:]).clone(), max(each.gap for each in found)
+        found = interpolators(features, columns, potential, of_x, of_y)
+        misses = zip(columns.T, found, strict=True)
+        residual = max(relative_residual(features, column, each.weights) for column, each in misses)
+    weights = torch.stack([each.weights for each in found], dim=1).view(-1, *labels.shape[1:])
     multipliers = torch.stack([each.multipliers for each in found], dim=1).view_as(labels)
-    return Interpolator(weights, features.T @ multipliers, multipliers, residual, gap)
+    samples, penalty = Samples(features.new_ones(len(features))), labels.new_zeros(())
+    fitted = Fitted(
+        unshared(features, X), unshared(labels, y), samples, potential, penalty, [found], of_x.mean
+    )
+    gap = max(each.gap for each in found)
+    return Interpolator(weights, features.T @ multipliers, multipliers, residual, gap, fitted)
+
+
+def interpolators(
+    features: Tensor, columns: Tensor, potential: Potential, of_x: Rounding, of_y: Rounding
+) -> list[Candidate]:
+    """Return the interpolator of each column of labels, for data that have been checked."""
+    for choice in constraints(features, columns, of_x, of_y):
+        found = [_best(equations, potential) for equations in Equations.of(choice)]
+        weights = torch.stack([each.weights for each in found], dim=1)
+        if not choice.provisional or fits(choice, features @ weights - columns, columns, of_x, of_y):
+            break
+    return found
 
 
 def _best(equations: Equations, potential: Potential) -> Candidate:
     """Return the candidate with the least residual and gap."""
-    best, least, idle = None, (math.inf, math.inf), 0
-    for candidate in _candidates(equations, potential):
-        residual = equations.residual(candidate.weights)
-        error = max(residual, candidate.gap) if math.isfinite(residual + candidate.gap) else math.inf
-        # The residual in the user's units is worth more steps, but cannot turn convergence into failure.
-        errors = max(error, min(PROMISED, equations.unscaled_residual(candidate.weights))), error
-        idle = 0 if errors[0] < least[0] / 2 else idle + 1
-        if errors < least:
-            best, least = candidate, errors
-        if least[0] < _AIM or idle > _PATIENCE[least[0] >= PROMISED] or not math.isfinite(residual):
-            break
-    if best is None or least[1] > PROMISED:
+
+    def scored() -> Iterator[tuple[Candidate, float, float]]:
+        for candidate in _candidates(equations, potential):
+            if not math.isfinite(residual := equations.residual(candidate.weights)):
+                return
+            error = max(residual, candidate.gap) if math.isfinite(candidate.gap) else math.inf
+            # The residual in the user's units is worth more steps, but cannot turn convergence into failure.
+            yield candidate, max(error, min(PROMISED, equations.unscaled_residual(candidate.weights))), error
+
+    best, error = best_of(scored(), _AIM)
+    if best is None or error > PROMISED:
         low, high = potential.domain
         bounded = f"It may be that no weights between {low:g} and {high:g} fit the data."
         steep = "X's rows may be too nearly dependent, or the potential too steep, for float64."
         raise NotConvergedError(
-            f"interpolate has not converged for {potential}: its residual or gap is {least[1]:.1e}. "
+            f"interpolate has not converged for {potential}: its residual or gap is {error:.1e}. "
             + (bounded if potential.domain != Potential.domain else steep)
         )
     return best

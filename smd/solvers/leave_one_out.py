@@ -1,7 +1,8 @@
-"""Approximate leave-one-out residuals, from one Newton step away from the fit to all the samples.
+"""Approximate leave-one-out residuals, by one Newton step from the fit to all the samples.
 
-With the multipliers ν, D = diag(1/ψ″(w)) and K = X·D·Xᵀ + λ·I, sample i's residual is νᵢ / (K⁻¹)ᵢᵢ. That is
-exact for ℓ2. Rahnama Rad and Maleki (2020) analyse the estimate.
+With the multipliers ν, D = diag(1/ψ″(w)) and K = X·D·Xᵀ + λ·I, sample i's residual is νᵢ / (K⁻¹)ᵢᵢ, which is
+its residual in the fit over one minus its leverage. That is exact for ℓ2. Rahnama Rad and Maleki (2020)
+analyse the estimate, and Wang and others (2018) its limit at kinks.
 """
 
 import math
@@ -10,48 +11,103 @@ import torch
 from torch import Tensor
 
 from smd.potentials import Potential
-from smd.solvers.cholesky import lower_gram, solve_triangular
+from smd.solvers.candidates import Candidate
+from smd.solvers.cholesky import columns_at, factor_with_ridge, lower_gram, solve_triangular
 from smd.solvers.errors import NoEstimateError
+from smd.solvers.qr import GradedQR
 from smd.solvers.samples import Samples
+from smd.solvers.scaling import column_squares
 
-
-def curvatures(potential: Potential, weights: Tensor) -> Tensor:
-    """Return ψ″ by a central difference, which is all but infinite at a kink or an end of the domain."""
-    nudge = 1e-5 * weights.abs() + 1e-150
-    below, above = weights - nudge, weights + nudge
-    secants = (potential.mirror(above) - potential.mirror(below)).flatten() / (above - below)
-    inside = (below >= potential.domain[0]) & (above <= potential.domain[1]) & ~secants.isnan()
-    return secants.clamp(min=0).where(inside, math.inf)
+_STRAIGHT = 1e-9  # w·ψ″/ψ′, up to which the curvature is the rounding of its finite difference
+_SATURATED = 1e-7  # one minus a leverage that is 1 but for rounding
+_CONDITION = 1e11  # of a K whose Cholesky factor is accurate enough
+_INFINITE = 1e24  # a straight coordinate's term in K, over the largest of the others
+_DEPENDENT = 1e-12  # the pivot of a dependent row, once K has a unit diagonal, over its first
 
 
 def left_out_residuals(
-    rows: Tensor,
-    labels: Tensor,
-    samples: Samples,
-    potential: Potential,
-    penalty: float,
-    weights: Tensor,
-    multipliers: Tensor,
+    rows: Tensor, labels: Tensor, samples: Samples, potential: Potential, penalty: float, fit: Candidate
 ) -> Tensor:
-    """Return each sample's residual under a fit to the others."""
-    slopes, squares = 1 / curvatures(potential, weights), torch.einsum("ij,ij->j", rows, rows)
-    active = slopes * squares > 1e-14 * penalty
-    slopes = slopes.minimum(1e9 * penalty / squares) if penalty else slopes
-    columns = rows[:, active].mul_(slopes[active].sqrt())
-    if columns.shape[1] >= len(rows):
-        gram = lower_gram(columns)
-        gram.diagonal().add_(penalty)
-        factor, failed = torch.linalg.cholesky_ex(gram)
-        if failed:
-            raise NoEstimateError("singular")
-        inverse = solve_triangular(factor.T, torch.eye(len(rows)).to(rows), upper=True)
-        return (
-            samples.expand(multipliers[:, None])[:, 0]
-            / samples.expand(inverse).square().sum(dim=1)
-            / samples.roots
-        )
+    """Return each sample's label, less its prediction by a fit to the others.
+
+    The rows, the labels and the fit's multipliers are in the basis of `samples`.
+
+    Raises:
+        NoEstimateError: If the estimate does not hold.
+    """
+    (m, n), squares = rows.shape, column_squares(rows)
+    if not m:
+        raise NoEstimateError("A leave-one-out estimate needs at least two samples.")
+    if not penalty and int(squares.count_nonzero()) < m:  # least squares, in which the potential has no say
+        curvatures = rows.new_zeros(n)
+    else:
+        curvatures = _curvatures(potential, fit.weights)
+        if not penalty and ((curvatures == 0) & (squares > 0)).any():
+            raise NoEstimateError(
+                f"The leave-one-out estimate does not hold for the interpolator of {potential}, which is "
+                "straight at some weights. Use a curved potential, such as Lp(1.5), or a penalty."
+            )
+    free = ((squares > 0) & (curvatures < 1e100)).nonzero()[:, 0]
+    columns, curvatures = columns_at(rows, free), curvatures[free]
+    straight = (curvatures == 0).nonzero()[:, 0]
+    if len(straight) == len(free) or (penalty and len(free) < m):
+        residuals = samples.expand((labels - rows @ fit.weights)[:, None])[:, 0]
+        return residuals / _spare_leverage(columns, penalty * curvatures, samples, potential) / samples.roots
+    if len(straight):
+        _spare_leverage(columns_at(columns, straight), curvatures[straight], samples, potential)
+        largest = (squares[free] / curvatures)[curvatures > 0].max() + penalty
+        curvatures = curvatures.where(curvatures > 0, squares[free] / (_INFINITE * largest))
+    diagonal = samples.expand(_inverse_root(columns.mul_(curvatures.rsqrt()), penalty)).square().sum(dim=1)
+    return samples.expand(fit.multipliers[:, None])[:, 0] / diagonal / samples.roots
+
+
+def _curvatures(potential: Potential, weights: Tensor) -> Tensor:
+    """Return ψ″ by a central difference, which is all but infinite at a kink or an end of the domain."""
+    if potential.homogeneous_degree() == math.inf:
+        return torch.zeros_like(weights)
+    nudge = 1e-5 * weights.abs() + 1e-150
+    below, above = weights - nudge, weights + nudge
+    low, high = potential.mirror(below).flatten(), potential.mirror(above).flatten()
+    secants = ((high - low) / (above - below)).where(high - low > 2e-5 * _STRAIGHT * high.abs(), 0)
+    inside = (below >= potential.domain[0]) & (above <= potential.domain[1]) & (high - low).isfinite()
+    return secants.where(inside, math.inf)
+
+
+def _spare_leverage(columns: Tensor, ridges: Tensor, samples: Samples, potential: Potential) -> Tensor:
+    """Return one minus each sample's leverage, in a ridge regression on a few columns and the intercept."""
     gram = lower_gram(columns.T)
-    gram.diagonal().add_(penalty)
-    basis = solve_triangular(torch.linalg.cholesky(gram), columns.T, upper=False).T
-    leverages = samples.expand(basis).square().sum(dim=1) + samples.axis.square()
-    return samples.expand((labels - rows @ weights)[:, None])[:, 0] / (1 - leverages) / samples.roots
+    gram.diagonal().add_(ridges)
+    basis = solve_triangular(factor_with_ridge(gram, 1e-14), columns.T, upper=False).T
+    spare = 1 - samples.expand(basis).square().sum(dim=1) - samples.axis.square()
+    if saturated := int((spare < _SATURATED).sum()):
+        raise NoEstimateError(
+            f"The leave-one-out estimate does not hold, as {saturated} of the {len(spare)} samples have "
+            f"leverage 1: {columns.shape[1]} weights that {potential} hardly holds back would fit them "
+            "whatever their labels. Use a larger penalty, or cross-validate."
+        )
+    return spare
+
+
+def _inverse_root(columns: Tensor, penalty: float) -> Tensor:
+    """Return a B for which B·Bᵀ is the inverse of K = columns·columnsᵀ + penalty·I."""
+    gram, identity = lower_gram(columns), columns.new_ones(len(columns)).diag()
+    sizes = gram.diagonal().add_(penalty).clone()
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    if not failed:
+        root = solve_triangular(factor.T, identity, upper=True)
+        if sizes @ root.square().sum(dim=1) < _CONDITION:
+            return root
+    if not penalty:
+        _require_independent(columns)
+    qr = GradedQR.of(torch.cat([columns.T, math.sqrt(penalty) * identity]))
+    return qr.combination(identity)
+
+
+def _require_independent(columns: Tensor) -> None:
+    balanced = columns * column_squares(columns).rsqrt()
+    pivots = GradedQR.of(balanced.T).R.diagonal().abs()
+    if len(pivots) < len(columns) or not pivots[-1] > _DEPENDENT * pivots[0]:
+        raise NoEstimateError(
+            "The leave-one-out estimate does not hold for this interpolator, as X's rows depend on one "
+            "another within the columns that it uses. Remove repeated samples, or use a penalty."
+        )

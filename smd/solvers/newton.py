@@ -10,8 +10,9 @@ from collections.abc import Iterator
 import torch
 
 from smd.potentials import Potential
+from smd.solvers.candidates import Candidate
 from smd.solvers.cholesky import factorise, solve
-from smd.solvers.equations import Candidate, Equations
+from smd.solvers.equations import Equations
 from smd.solvers.hull import norm
 from smd.solvers.proximal import fenchel_gap, line_search, minimiser, prox_slopes, typical_step
 from smd.solvers.rank import PROMISED

@@ -1,108 +1,110 @@
-"""Least squares with any potential as the penalty, by a semismooth Newton augmented Lagrangian method.
-
-    minimise |y − X·w|² / 2 + λ·Σ ψ(w),    whose multipliers ν solve    X·w + λ·ν = y and ψ′(w) = Xᵀ·ν
-
-The method is that of Li, Sun and Toh for the lasso (2018), with the prox of any potential. As in
-`newton.py`, the centre of the proximal term follows the weights, and its step t grows.
-"""
+"""The choice of a method for each penalty of a regression, and what its labels and penalties share."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from smd.potentials import Potential
-from smd.solvers.equations import Candidate
+from smd.solvers.active_set import Coefficients, active_set
+from smd.solvers.candidates import Candidate, best_of
+from smd.solvers.compression import Compression
+from smd.solvers.errors import NotConvergedError
 from smd.solvers.jacobian import Jacobian
-from smd.solvers.proximal import fenchel_gap, line_search, minimiser, prox_slopes, typical_step
+from smd.solvers.lagrangian import newton_steps
+from smd.solvers.objective import Objective
+from smd.solvers.proximal import minimiser
+from smd.solvers.rank import PROMISED, Rounding
+from smd.solvers.scaling import column_squares
 
-_STEPS = 1000
-# t is a multiple of the labels' size over the multipliers'. Past the last, rounding in t·z would show.
-_FIRST_BOOST, _GROWTH, _LAST_BOOST = 10.0, 10.0, 1e7
-_SETTLED = 0.1  # the centre moves once the residual is this share of the distance to it
-_EVEN = 30  # the ratio of the columns' squared norms up to which they share one t
+_AIM = 1e-16  # the weights err by about the gap's square root
+_SOLVED = 1e-9  # the gap of a finished active set. At a kink the gap is linear in the error, not quadratic
+_REFINEMENTS = 10
 
 
 class Penalised:
-    """The features and the potential of a regression, with what its labels and penalties share."""
+    """The features and the potential of a regression, to be solved for any labels and positive penalties."""
 
     def __init__(self, rows: Tensor, potential: Potential) -> None:
-        self.rows, self.potential = rows, potential
+        self._rows, self._potential = rows, potential
         self.bottom = minimiser(potential, rows.new_empty(rows.shape[1]))
-        self._least_values = potential.value(self.bottom)
-        self._jacobian = Jacobian(rows)
+        self._coefficients = Coefficients.of(potential, self.bottom)
+        squares = column_squares(rows)
+        if not squares.all():  # a column of zeros may take any step
+            squares = squares.where(squares > 0, squares[squares > 0].median().nan_to_num(1))
+        self._squares = squares
+        self._jacobians: dict[bool, Jacobian] = {}
+
+    def solve(self, labels: Tensor, penalty: float, start: Candidate) -> Candidate:
+        """Return the minimiser, from a start whose gap is not used.
+
+        Raises:
+            NotConvergedError: If no method reaches the promised gap.
+        """
+        objective = Objective(self._rows, labels, self._potential, penalty, self.bottom)
+        if self._coefficients is not None and self._coefficients.l1.any():
+            start = self._by_active_set(objective, self._coefficients, start.weights)
+            if start.gap < _SOLVED:
+                return start
+        else:
+            start = start._replace(gap=math.inf)
+        tall = len(self._rows) > len(self.bottom)
+        best = min(start, self._by_newton(objective, start, compress=tall), key=lambda each: each.gap)
+        if best.gap > _SOLVED and not tall and self._compression is not None:
+            best = min(best, self._by_newton(objective, start, compress=True), key=lambda each: each.gap)
+        if best.gap > PROMISED:
+            raise NotConvergedError(
+                f"regress has not converged for {self._potential} at penalty {penalty:g}: its gap is "
+                f"{best.gap:.1e}. The penalty may be too small, the potential too steep, or X's columns too "
+                "uneven, for float64. Try standardising the columns."
+            )
+        return best
 
     @cached_property
-    def _squared_norms(self) -> Tensor:
-        """Those of the columns, or their mean if that will do, as a prox is faster for a single t."""
-        squares = torch.einsum("ij,ij->j", self.rows, self.rows)
-        if not len(filled := squares[squares > 0]):
-            return squares.new_ones(())
-        return (
-            filled.mean() if filled.max() < _EVEN * filled.min() else squares.where(squares > 0, filled.min())
+    def _compression(self) -> Compression | None:
+        rounding = Rounding.of(torch.finfo(torch.float64).eps, self._rows.shape)
+        return Compression.of(self._rows, rounding._replace(mean=0.0))
+
+    def _by_active_set(self, objective: Objective, coefficients: Coefficients, start: Tensor) -> Candidate:
+        (l1, l2), (rows, labels, _, penalty, _) = coefficients, objective
+        weights, residuals, products = active_set(
+            rows, labels, self._squares.sqrt(), penalty * l1, penalty * l2, start
         )
+        dual = products / penalty
+        own = torch.where(weights == 0, dual.clamp(-l1, l1), l1 * weights.sign() + l2 * weights)
+        return objective.certify(weights, residuals, residuals / penalty, dual, own)
 
-    def certified(
-        self,
-        penalty: float,
-        weights: Tensor,
-        residuals: Tensor,
-        multipliers: Tensor,
-        dual: Tensor,
-        own: Tensor,
-    ) -> Candidate:
-        """Return a candidate with its duality gap, given y − X·w, Xᵀ·ν, and the weights' `own` duals."""
-        shrink, fenchel = fenchel_gap(self.potential, weights, own, dual)
-        gap = (residuals - penalty * shrink * multipliers).square().sum() / 2 + penalty * fenchel
-        # A formula for ψ may cancel near its minimum, where the slopes still tell how far it has risen.
-        rise = (self.potential.value(weights) - self._least_values).sum()
-        objective = residuals @ residuals / 2 + penalty * rise.maximum(own @ (weights - self.bottom) / 1e3)
-        return Candidate(weights, multipliers, float(gap / objective) if gap else 0.0)
+    def _by_newton(self, objective: Objective, start: Candidate, compress: bool) -> Candidate:
+        """Solve on the dual, which has an unknown for each row. With `compress`, only independent rows."""
+        if not compress or (compression := self._compression) is None:
+            return _best(self._steps(objective, start, False), start)
+        labels = compression.project(objective.labels)
+        inner = objective._replace(rows=compression.rows, labels=labels)
+        start = start._replace(multipliers=compression.project(start.multipliers))
+        found = _best(self._steps(inner, start, True), start)
+        outside = objective.labels - compression.lift(labels)
+        return found._replace(multipliers=compression.lift(found.multipliers) + outside / objective.penalty)
 
-    def iterates(
-        self, labels: Tensor, penalty: float, centre: Tensor, multipliers: Tensor
-    ) -> Iterator[Candidate]:
-        """Yield the candidate after each Newton step from these weights and multipliers."""
-        rows, potential, squares = self.rows, self.potential, self._squared_norms
-        if not (scale := float((labels - rows @ self.bottom).norm())):
-            yield Candidate(self.bottom, torch.zeros_like(labels), 0.0)
-            return
-        norms = squares.sqrt()
-        sizes, boost, settled = scale / math.sqrt(len(centre)) / norms, _FIRST_BOOST, math.inf
-        if multipliers.any():
-            unit = scale / float(multipliers.norm())
-        else:
-            unit = penalty + typical_step(potential, self.bottom, sizes.median()) * float(squares.median())
-        dual, stride, residual = multipliers @ rows, boost * unit, math.inf
-        for _ in range(_STEPS):
-            t = stride / squares if squares.ndim else stride / float(squares)
-            v = centre + t * dual
-            weights = potential.prox(v, t).flatten()
-            misses = labels - rows @ weights - penalty * multipliers
-            # At a kink the slope is zero, and with a tiny penalty too many of those leave a singular system.
-            damping = 1e-6 * stride * min(float(misses.norm()) / scale, 1)
-            slopes = t * prox_slopes(potential, t, v, weights, sizes)
-            change = self._jacobian.solve(slopes, max(penalty, damping), misses)
-            direction, step = change @ rows, 0.0
-            if (ascent := float(change @ misses)) > 0:
-                curvature = penalty * float(change @ change)
-                step, weights = line_search(potential, t, v, weights, direction, ascent, curvature)
-            multipliers, dual = multipliers + step * change, dual + step * direction
-            residuals = labels - rows @ weights
-            dual = multipliers @ rows
-            yield self.certified(
-                penalty, weights, residuals, multipliers, dual, dual - (weights - centre) / t
-            )
+    def _steps(self, objective: Objective, start: Candidate, compressed: bool) -> Iterator[Candidate]:
+        jacobian = self._jacobians.setdefault(compressed, Jacobian(objective.rows))
+        if self._coefficients is not None and not self._coefficients.l1.any():
+            return _ridge_steps(objective, jacobian, self._coefficients.l2)
+        return newton_steps(objective, jacobian, self._squares, start)
 
-            previous, residual = residual, float((residuals - penalty * multipliers).norm()) / scale
-            unit = scale / (float(multipliers.norm()) or scale / unit)
-            moved = float(((weights - centre) * norms).norm()) / scale
-            if residual < min(_SETTLED * moved, max(settled / 2, 1e-8)):
-                centre, boost, settled = weights, min(_GROWTH * boost, _LAST_BOOST), residual
-                stride = boost * unit
-            elif step == 0 or previous / 2 < residual < 1e-6:  # only rounding is left, which grows with t
-                centre = weights
-            elif stride > 10 * boost * unit:
-                stride = boost * unit
+
+def _best(candidates: Iterable[Candidate], start: Candidate) -> Candidate:
+    best, _ = best_of(((each, each.gap, each.gap) for each in candidates), _AIM)
+    return start._replace(gap=math.inf) if best is None else best
+
+
+def _ridge_steps(objective: Objective, jacobian: Jacobian, curvatures: Tensor) -> Iterator[Candidate]:
+    """Yield the solution for a quadratic potential, which one Newton step finds, and then refinements."""
+    rows, labels, _, penalty, weights = objective
+    multipliers, residuals = torch.zeros_like(labels), labels
+    for _ in range(_REFINEMENTS):
+        change = jacobian.solve(1 / curvatures, penalty, residuals - penalty * multipliers)
+        multipliers, weights = multipliers + change, weights + change @ rows / curvatures
+        residuals = labels - rows @ weights
+        yield objective.certify(weights, residuals, multipliers, multipliers @ rows, curvatures * weights)

@@ -122,7 +122,7 @@ def _reduced(
     rows, labels = features * scales[:, None], labels * scales[:, None]
     if factor_if_well_conditioned(balanced, of_x.mean) is not None:
         return Independent(rows, labels, scales)
-    basis, singular, centred = _row_space(balanced, of_x)
+    basis, singular, centred = row_space(balanced, of_x)
     inner = basis.T @ labels
     misses, label_sizes = labels - basis @ inner, labels.norm(dim=0)
     # The labels have the rounding of the terms of X·w, which may have cancelled.
@@ -144,7 +144,7 @@ def _reduced(
     )
 
 
-def _row_space(balanced: Tensor, rounding: Rounding) -> tuple[Tensor, Tensor, bool]:
+def row_space(balanced: Tensor, rounding: Rounding) -> tuple[Tensor, Tensor, bool]:
     """Return the left singular vectors and values beyond rounding, and whether centring left any."""
     m, n = balanced.shape
     # A wide matrix has the left singular vectors of its small triangular factor.

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+_BLOCK = 2**16  # entries
 _SWEEPS = 200
 _SETTLED = 1.2  # the ratio within a sweep's changes to the squared row factors
 _TRACE = 1e-6  # of both its row and its column: an entry that may be a zero's rounding
@@ -11,6 +12,15 @@ _TRACE = 1e-6  # of both its row and its column: an entry that may be a zero's r
 def reciprocal(sizes: Tensor) -> Tensor:
     """Return the factors that bring sizes to 1. A size of zero gets the factor of the largest."""
     return 1 / torch.where(sizes > 0, sizes, sizes.max() or 1)
+
+
+def column_squares(matrix: Tensor) -> Tensor:
+    """Return each column's squared norm. Blocks of rows stay in the cache, and need no copy of the matrix."""
+    first, *rest = matrix.split(max(1, _BLOCK // max(1, matrix.shape[1])))
+    squares = first.square().sum(dim=0)
+    for block in rest:
+        squares += block.square().sum(dim=0)
+    return squares
 
 
 def equilibrate(matrix: Tensor) -> tuple[Tensor, Tensor]:

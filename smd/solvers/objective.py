@@ -1,0 +1,59 @@
+"""The objective of a penalised regression, and the duality gap that certifies a minimiser."""
+
+import math
+from typing import NamedTuple
+
+from torch import Tensor
+
+from smd.potentials import Potential
+from smd.solvers.candidates import Candidate
+from smd.solvers.proximal import fenchel_gap
+
+_RESOLVED = 1e-12  # of |y|²
+
+
+class Objective(NamedTuple):
+    """|labels − rows·w|² / 2 + penalty·Σ ψ(w), where ψ is least at the weights `bottom`."""
+
+    rows: Tensor
+    labels: Tensor
+    potential: Potential
+    penalty: float
+    bottom: Tensor
+
+    def certify(
+        self, weights: Tensor, residuals: Tensor, multipliers: Tensor, dual: Tensor, own: Tensor
+    ) -> Candidate:
+        """Return a candidate with its gap, as a share of the objective with ψ's least value taken as zero.
+
+        For any multipliers ν, with z = Xᵀ·ν, the gap is a sum of terms that cannot be negative:
+
+            |y − X·w − λ·ν|² / 2 + λ·Σ (ψ(w) + ψ*(z) − w·z)
+
+        Args:
+            weights: w.
+            residuals: y − X·w.
+            multipliers: ν.
+            dual: z.
+            own: A subgradient of ψ at w.
+        """
+        shrink, fenchel = fenchel_gap(self.potential, weights, own, dual)
+        misses = residuals.sub(multipliers, alpha=self.penalty * shrink)
+        # A formula for ψ may cancel near its minimum, where the slopes still tell how far it has risen.
+        rise = float((self.potential.value(weights) - self.potential.value(self.bottom)).sum())
+        rise = max(rise, float(own @ (weights - self.bottom)) / 1e3)
+        loss = min(float(residuals @ residuals), float((self.penalty * multipliers).square().sum())) / 2
+        value = loss + self.penalty * rise
+        # Near interpolation the objective can be less than the rounding of the residuals.
+        rounding = _RESOLVED * float(self.labels @ self.labels)
+        gap = _share(float(misses @ misses) / 2, max(value, rounding)) + _share(
+            self.penalty * float(fenchel), value
+        )
+        return Candidate(weights, multipliers, gap)
+
+
+def _share(part: float, whole: float) -> float:
+    """Return part / whole, or infinity where that has no meaning."""
+    if not part:
+        return 0.0
+    return part / whole if part < math.inf and 0 < whole < math.inf else math.inf
