@@ -8,7 +8,7 @@ theme:
 nav:
   - Start here: index.md
   - Guides: [switching.md, choosing.md, writing.md, your-problem.md, training.md, sweeps.md]
-  - Theory and solvers: [theory.md, paper.md, interpolate.md, margin.md, kernels.md]
+  - Theory and solvers: [theory.md, paper.md, interpolate.md, regress.md, margin.md, kernels.md]
   - Measurements: [benchmarks.md, study.md]
   - Reference: [optimizer.md, potentials.md, commands.md, api/smd.md, api/potentials.md, api/theory.md]
   - contributing.md

@@ -66,14 +66,19 @@ def active_set(
     m, support = len(rows), start.nonzero()[:, 0]
     columns, values = columns_at(rows, support), start[support]
     signs, gram, room = values.sign(), None, m + (m // 4 if ridges.any() else 0)
-    limits, settled = thresholds * (1 + _VIOLATION), not len(support)
+    limits, error = thresholds * (1 + _VIOLATION), math.inf
     for rounds_left in reversed(range(_ROUNDS)):
         residuals = labels.addmv(columns, values, alpha=-1)
         products = residuals @ rows
         violations = ((products.abs() - limits) / norms).index_fill_(0, support, 0)
         count = int((violations > 0).sum())
-        if (settled and not count) or not rounds_left or len(support) > room:
+        if not rounds_left or len(support) > room:
             break
+        if not count:  # a further round is iterative refinement, which an ill-conditioned support needs
+            wanted = thresholds[support] * signs + ridges[support] * values
+            before, error = error, float((products[support] - wanted).norm())
+            if error <= _VIOLATION * wanted.norm() or not error < before / 2:
+                break
         most = min(max(_FIRST_ADDED, len(support)), max((room - len(support)) // 2, 1 + m // 50))
         added = violations.topk(min(count, most), sorted=False).indices
         support, new = torch.cat([support, added]), columns_at(rows, added)
@@ -94,7 +99,6 @@ def active_set(
                 _block(gram, kept),
                 columns_at(columns, kept),
             )
-        settled = True
     return torch.zeros_like(start).index_copy_(0, support, values), residuals, products
 
 

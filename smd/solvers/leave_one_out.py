@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from smd.potentials import Potential
+from smd.solvers.active_set import Coefficients
 from smd.solvers.candidates import Candidate
 from smd.solvers.cholesky import columns_at, factor_with_ridge, lower_gram, solve_triangular
 from smd.solvers.errors import NoEstimateError
@@ -20,6 +21,8 @@ from smd.solvers.scaling import column_squares
 
 _STRAIGHT = 1e-9  # w·ψ″/ψ′, up to which the curvature is the rounding of its finite difference
 _SATURATED = 1e-7  # one minus a leverage that is 1 but for rounding
+# Below this many degrees of freedom, and this factor below those of ℓ2, it is often wrong by twice or more.
+_FEW_DEGREES, _LOSS_OF_DEGREES = 10, 3
 _CONDITION = 1e11  # of a K whose Cholesky factor is accurate enough
 _INFINITE = 1e24  # a straight coordinate's term in K, over the largest of the others
 _DEPENDENT = 1e-12  # the pivot of a dependent row, once K has a unit diagonal, over its first
@@ -51,14 +54,22 @@ def left_out_residuals(
     columns, curvatures = columns_at(rows, free), curvatures[free]
     straight = (curvatures == 0).nonzero()[:, 0]
     if len(straight) == len(free) or (penalty and len(free) < m):
-        residuals = samples.expand((labels - rows @ fit.weights)[:, None])[:, 0]
-        return residuals / _spare_leverage(columns, penalty * curvatures, samples, potential) / samples.roots
-    if len(straight):
-        _spare_leverage(columns_at(columns, straight), curvatures[straight], samples, potential)
-        largest = (squares[free] / curvatures)[curvatures > 0].max() + penalty
-        curvatures = curvatures.where(curvatures > 0, squares[free] / (_INFINITE * largest))
-    diagonal = samples.expand(_inverse_root(columns.mul_(curvatures.rsqrt()), penalty)).square().sum(dim=1)
-    return samples.expand(fit.multipliers[:, None])[:, 0] / diagonal / samples.roots
+        basis = _hat_root(columns, penalty * curvatures)
+        misses, diagonal = labels - rows @ fit.weights, _spare_leverage(basis, samples, potential)
+        # λ·K⁻¹ is the identity less the hat matrix, so its effective rank is at least m less the columns.
+        few = m - len(free) < _FEW_DEGREES
+        degrees = _effective_rank(basis.new_ones(m).diag() - basis @ basis.T) if few else math.inf
+    else:
+        if len(straight):
+            _spare_leverage(_hat_root(columns_at(columns, straight), 0.0), samples, potential)
+            largest = (squares[free] / curvatures)[curvatures > 0].max() + penalty
+            curvatures = curvatures.where(curvatures > 0, squares[free] / (_INFINITE * largest))
+        root = _inverse_root(columns.mul_(curvatures.rsqrt()), penalty)
+        misses, diagonal = fit.multipliers, samples.expand(root).square().sum(dim=1)
+        degrees = _effective_rank(lower_gram(root / root.abs().max()))
+    if degrees < _FEW_DEGREES:
+        _require_linear(rows, potential, degrees)
+    return samples.expand(misses[:, None])[:, 0] / diagonal / samples.roots
 
 
 def _curvatures(potential: Potential, weights: Tensor) -> Tensor:
@@ -73,16 +84,20 @@ def _curvatures(potential: Potential, weights: Tensor) -> Tensor:
     return secants.where(inside, math.inf)
 
 
-def _spare_leverage(columns: Tensor, ridges: Tensor, samples: Samples, potential: Potential) -> Tensor:
-    """Return one minus each sample's leverage, in a ridge regression on a few columns and the intercept."""
+def _hat_root(columns: Tensor, ridges: Tensor | float) -> Tensor:
+    """Return the B for which B·Bᵀ is the hat matrix of a ridge regression on these columns."""
     gram = lower_gram(columns.T)
     gram.diagonal().add_(ridges)
-    basis = solve_triangular(factor_with_ridge(gram, 1e-14), columns.T, upper=False).T
+    return solve_triangular(factor_with_ridge(gram, 1e-14), columns.T, upper=False).T
+
+
+def _spare_leverage(basis: Tensor, samples: Samples, potential: Potential) -> Tensor:
+    """Return one minus each sample's leverage, in which the intercept has a part."""
     spare = 1 - samples.expand(basis).square().sum(dim=1) - samples.axis.square()
     if saturated := int((spare < _SATURATED).sum()):
         raise NoEstimateError(
             f"The leave-one-out estimate does not hold, as {saturated} of the {len(spare)} samples have "
-            f"leverage 1: {columns.shape[1]} weights that {potential} hardly holds back would fit them "
+            f"leverage 1: {basis.shape[1]} weights that {potential} hardly holds back would fit them "
             "whatever their labels. Use a larger penalty, or cross-validate."
         )
     return spare
@@ -110,4 +125,32 @@ def _require_independent(columns: Tensor) -> None:
         raise NoEstimateError(
             "The leave-one-out estimate does not hold for this interpolator, as X's rows depend on one "
             "another within the columns that it uses. Remove repeated samples, or use a penalty."
+        )
+
+
+def _effective_rank(lower: Tensor) -> float:
+    """Return tr(A)² / tr(A²), for a symmetric A of which the lower triangle is given."""
+    diagonal = lower.diagonal()
+    return float(diagonal.sum().square() / (diagonal @ diagonal + 2 * lower.tril(-1).square().sum()))
+
+
+def _require_linear(rows: Tensor, potential: Potential, degrees: float) -> None:
+    """Raise if the potential, and not the features, has left the residuals so few degrees of freedom.
+
+    Those are the effective rank of K⁻¹, which for the lasso is the number of samples less that of non-zero
+    weights. With few, a sample's absence moves the weights far along a few directions, and ψ″ changes.
+    """
+    m, n = rows.shape
+    if (coefficients := Coefficients.of(potential, rows[0])) is not None and not coefficients.l1.any():
+        return  # ψ″ is constant
+    if m > n:
+        usual = float(m - n)
+    else:
+        eigenvalues = torch.linalg.eigvalsh(lower_gram(rows))
+        usual = _effective_rank((1 / (eigenvalues / eigenvalues[-1]).clamp(min=1e-14)).diag())
+    if degrees < usual / _LOSS_OF_DEGREES:
+        raise NoEstimateError(
+            f"The leave-one-out estimate does not hold, as {potential} leaves the residuals only "
+            f"{degrees:.1f} degrees of freedom, where Lp(2) would leave at least {usual:.1f}. Use a larger "
+            "penalty or a potential nearer to Lp(2), or cross-validate."
         )

@@ -9,7 +9,7 @@ from smd.potentials import Potential
 from smd.solvers.candidates import Candidate
 from smd.solvers.proximal import fenchel_gap
 
-_RESOLVED = 1e-12  # of |y|²
+_RESOLVED = 1e-12  # the least share of |y|² that a squared error is measured against
 
 
 class Objective(NamedTuple):
@@ -24,11 +24,13 @@ class Objective(NamedTuple):
     def certify(
         self, weights: Tensor, residuals: Tensor, multipliers: Tensor, dual: Tensor, own: Tensor
     ) -> Candidate:
-        """Return a candidate with its gap, as a share of the objective with ψ's least value taken as zero.
+        """Return a candidate with its gap, as a share of how far λ·Σ ψ(w) is above its minimum.
 
         For any multipliers ν, with z = Xᵀ·ν, the gap is a sum of terms that cannot be negative:
 
             |y − X·w − λ·ν|² / 2 + λ·Σ (ψ(w) + ψ*(z) − w·z)
+
+        As a share of the whole objective, it would say little of the weights where no weights fit well.
 
         Args:
             weights: w.
@@ -42,12 +44,13 @@ class Objective(NamedTuple):
         # A formula for ψ may cancel near its minimum, where the slopes still tell how far it has risen.
         rise = float((self.potential.value(weights) - self.potential.value(self.bottom)).sum())
         rise = max(rise, float(own @ (weights - self.bottom)) / 1e3)
-        loss = min(float(residuals @ residuals), float((self.penalty * multipliers).square().sum())) / 2
-        value = loss + self.penalty * rise
-        # Near interpolation the objective can be less than the rounding of the residuals.
-        rounding = _RESOLVED * float(self.labels @ self.labels)
-        gap = _share(float(misses @ misses) / 2, max(value, rounding)) + _share(
-            self.penalty * float(fenchel), value
+        total = self.penalty * rise
+        # With a tiny or a huge penalty, that total can be less than the rounding of either term.
+        gap = _share(float(misses @ misses) / 2, max(total, _RESOLVED * float(self.labels @ self.labels)))
+        implied = float((self.penalty * multipliers).square().sum())
+        gap += _share(
+            self.penalty * float(fenchel),
+            max(total, _RESOLVED**2 * min(implied, float(residuals @ residuals))),
         )
         return Candidate(weights, multipliers, gap)
 

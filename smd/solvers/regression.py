@@ -30,7 +30,7 @@ class Regression(LeaveOneOut):
     Attributes:
         weights: The n weights.
         intercept: The intercept, which is 0 unless one was asked for.
-        gap: The duality gap, as a share of the objective with ψ's least value taken as zero. It is the worst
+        gap: The duality gap, as a share of how far the penalty's term is above its minimum. It is the worst
             over the penalties and the columns.
     """
 
@@ -87,7 +87,7 @@ def regress(
         >>> regress(X, y, Lp(1), penalty=1).weights
         tensor([2.0000, 0.0000], dtype=torch.float64)
         >>> regress(X, y, Lp(2), penalty=[0.1, 1, 10], intercept=True).leave_one_out
-        tensor([2.5712, 3.1875, 2.6765], dtype=torch.float64)
+        tensor([1.7251, 2.2060, 2.5603], dtype=torch.float64)
     """
     require_potential(potential)
     features, labels = as_equations(X, y)
@@ -115,19 +115,14 @@ def _solve_path(
     rows: Tensor, targets: Tensor, potential: Potential, penalties: list[float], starts: Tensor | None
 ) -> dict[float, list[Candidate]]:
     """Return a fit to each column of the targets, for each of some positive, decreasing penalties."""
-    found: dict[float, list[Candidate]] = {penalty: [] for penalty in penalties}
     if not penalties:
-        return found
+        return {}
     problem = Penalised(rows, potential)
-    for index, labels in enumerate(targets.T):
-        fit = Candidate(problem.bottom, torch.zeros_like(labels), math.inf)
-        if starts is not None:
-            weights = starts[:, index].clamp(*potential.domain)
-            fit = Candidate(weights, (labels - rows @ weights) / penalties[0], math.inf)
-        for penalty in penalties:
-            fit = problem.solve(labels, penalty, fit)
-            found[penalty].append(fit)
-    return found
+    paths = [
+        problem.solve_path(labels, penalties, None if starts is None else starts[:, index])
+        for index, labels in enumerate(targets.T)
+    ]
+    return {penalty: [path[place] for path in paths] for place, penalty in enumerate(penalties)}
 
 
 def _least_squares(rows: Tensor, targets: Tensor, potential: Potential, of_x: Rounding) -> list[Candidate]:

@@ -17,7 +17,7 @@ def reciprocal(sizes: Tensor) -> Tensor:
 def column_squares(matrix: Tensor) -> Tensor:
     """Return each column's squared norm. Blocks of rows stay in the cache, and need no copy of the matrix."""
     first, *rest = matrix.split(max(1, _BLOCK // max(1, matrix.shape[1])))
-    squares = first.square().sum(dim=0)
+    squares: Tensor = first.square().sum(dim=0)
     for block in rest:
         squares += block.square().sum(dim=0)
     return squares
