@@ -15,14 +15,20 @@ _ITERATIONS, _LINE_STEPS = 120, 8
 _GRACE = 15  # iterations in which the non-zero weights may settle, before the pace counts
 
 
-def conjugate_gradients(objective: Objective, coefficients: Coefficients, multipliers: Tensor) -> Candidate:
-    """Return the minimiser, or the last iterate once they fall behind the pace that would reach it."""
+def conjugate_gradients(
+    objective: Objective, coefficients: Coefficients, narrow: Tensor, multipliers: Tensor
+) -> Candidate:
+    """Return the minimiser, or the last iterate once they fall behind the pace that would reach it.
+
+    Reading the rows is nearly all of the time, so the increments use `narrow`, their copy in float32. The
+    start and the gap are in float64.
+    """
     (rows, labels, _, penalty, _), (l1, l2) = objective, coefficients
     low, slopes, dual = -l1, 1 / l2, multipliers @ rows
     weights = (dual - dual.clamp(low, l1)) * slopes
     rounding, direction, before = _AIM * float(labels @ labels), None, None
+    residuals = labels.addmv(rows, weights, alpha=-1)
     for done in range(_ITERATIONS + 1):
-        residuals = labels.addmv(rows, weights, alpha=-1)
         gradient = residuals.sub(multipliers, alpha=penalty)
         size = float(gradient @ gradient)
         pace = _AIM ** ((done - _GRACE) / (_ITERATIONS - _GRACE))
@@ -34,7 +40,7 @@ def conjugate_gradients(objective: Objective, coefficients: Coefficients, multip
             direction = gradient.add(direction, alpha=share)
         if direction is None or not (ascent := float(gradient @ direction)) > 0:
             direction, ascent = gradient, size
-        before, image = (gradient, size), direction @ rows
+        before, image = (gradient, size), (direction.float() @ narrow).double()
         # Along a line the dual function is piecewise quadratic, and Newton's method finds its top.
         curvature, bends = penalty * float(direction @ direction), image * image * slopes
         step, rate, moved = 0.0, ascent, weights
@@ -45,5 +51,6 @@ def conjugate_gradients(objective: Objective, coefficients: Coefficients, multip
             rate = ascent - step * curvature - float(image @ (moved - weights))
             if abs(rate) < 0.1 * ascent:
                 break
+        residuals -= narrow @ (moved - weights).float()
         multipliers, dual, weights = multipliers.add(direction, alpha=step), shifted, moved
-    return objective.certify(weights, residuals, multipliers, multipliers @ rows, dual)
+    return objective.certify(weights, labels - rows @ weights, multipliers, multipliers @ rows, dual)

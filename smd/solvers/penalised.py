@@ -72,6 +72,10 @@ class Penalised:
         return squares.where(squares > 0, squares[squares > 0].median().nan_to_num(1))
 
     @cached_property
+    def _narrow(self) -> Tensor:
+        return self._rows.float()
+
+    @cached_property
     def _smaller(self) -> "tuple[Compression, Penalised] | None":
         """The same problem on independent rows, unless these are well conditioned already."""
         rounding = Rounding.of(torch.finfo(torch.float64).eps, self._rows.shape)._replace(mean=0.0)
@@ -118,7 +122,9 @@ class Penalised:
         if coefficients is not None and self._sparse:
             ridges = objective.penalty * coefficients.l2
             if m < n and (self._squares < _WELL_CONDITIONED * ridges).all():
-                yield lambda start: conjugate_gradients(objective, coefficients, start.multipliers)
+                yield lambda start: conjugate_gradients(
+                    objective, coefficients, self._narrow, start.multipliers
+                )
             yield partial(self._by_active_set, objective, coefficients)
         if m <= n:
             yield partial(self._by_newton, objective)
