@@ -5,7 +5,7 @@ from collections.abc import Callable
 from omegaconf import DictConfig
 
 from smd.experiments.checks import require_choice
-from smd.experiments.linear import convergence, finite, landscape, risk, shapes, weights
+from smd.experiments.linear import convergence, double_descent, finite, landscape, risk, shapes, weights
 from smd.experiments.linear.study import Study
 from smd.experiments.report import Report
 from smd.experiments.verdict import Verdict, conclude
@@ -18,6 +18,7 @@ EXPERIMENTS: dict[str, Callable[[Study], list[Verdict]]] = {
     "features": finite.features,
     "histograms": weights.histograms,
     "compression": weights.compression,
+    "double_descent": double_descent.run,
     "map": landscape.run,
 }
 

@@ -60,7 +60,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Runs:
-    """The weights that one potential gives on each draw of a setting."""
+    """The weights that one potential, with any penalty, gives on each draw of a setting."""
 
     setting: Setting
     name: str
@@ -69,11 +69,12 @@ class Runs:
     weights: Sequence[Tensor]
     converged: int
     notes: dict[str, float]
+    penalty: float = 0.0
 
     @cached_property
     def prediction(self) -> Prediction:
         """What the theory says of them."""
-        return predict(self.setting.problem, self.potential)
+        return predict(self.setting.problem, self.potential, self.penalty)
 
     def verdict(self, measure: str, samples: Sequence[float], predicted: float, **labels: Any) -> Verdict:
         """Return the verdict on any measure."""

@@ -32,6 +32,22 @@ def test_a_preset_draws_its_figure_and_agrees_with_the_theory(preset, run, capsy
 
 
 @pytest.mark.slow
+def test_the_best_penalty_removes_the_peak_of_double_descent(run):
+    output = run("linear", "preset=double_descent", "n=100", "seeds=12", "problem.delta=[0.5,0.8,1,1.25]")
+    points = {(own["penalty"], own["potential"], own["delta"]): own for own in output.results["points"]}
+    assert (output.results["status"], len(points)) == ("finished", 19)
+    assert all(abs(own["off_by"]) < 4 for own in points.values())
+    assert points["none", "l2", 0.8]["predicted"] == pytest.approx(0.09 / 0.2 + 0.2)
+    assert points["none", "least squares", 1.25]["predicted"] == pytest.approx(0.09 * 1.25 / 0.25)
+    for name in ("l1", "l2", "optimal"):
+        risks = [points["best", name, delta]["risk"] for delta in (0.5, 0.8, 1, 1.25)]
+        assert risks == sorted(risks, reverse=True)
+    # Ridge's best penalty is the noise's variance over the prior's.
+    assert points["best", "l2", 1]["lambda"] == pytest.approx(0.09, rel=0.02)
+    assert "double_descent" in output.tags["images"]
+
+
+@pytest.mark.slow
 def test_one_override_takes_the_points_from_smd_and_they_are_the_same(run, capsys):
     options = ["preset=figure2", "n=40", "problem.delta=0.3", "problem.sigma=0.3", "seeds=2"]
     exact, trained = (
@@ -52,6 +68,8 @@ def test_one_override_takes_the_points_from_smd_and_they_are_the_same(run, capsy
         (["solver=cvxpy"], "solver must be"),
         (["experiment=other"], "experiment must be risk, .* got 'other'"),
         (["preset=histograms", "problem.delta=[0.1,0.2]"], "takes one delta"),
+        (["preset=double_descent", "solver=smd"], "takes no solver=smd"),
+        (["preset=double_descent", "problem.sigma=0"], "sigma must be positive"),
         (["preset=convergence", "batch_sizes=[0]"], "batch_sizes must be"),
         (["preset=concentration", "n=[50,1.5]"], "n must be"),
         (["spectrum=bilevel", "problem.spectrum.values=[1,-1]"], "positive, finite eigenvalues"),
