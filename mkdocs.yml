@@ -10,7 +10,7 @@ nav:
   - Guides: [switching.md, choosing.md, writing.md, your-problem.md, training.md, sweeps.md]
   - Theory and solvers: [theory.md, paper.md, interpolate.md, regress.md, margin.md, kernels.md]
   - Measurements: [benchmarks.md, study.md]
-  - Reference: [optimizer.md, potentials.md, commands.md, api/smd.md, api/potentials.md, api/theory.md]
+  - Reference: [optimizer.md, potentials.md, commands.md, api/smd.md, api/potentials.md, api/theory.md, api/estimators.md]
   - contributing.md
 
 plugins:

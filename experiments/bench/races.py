@@ -34,6 +34,11 @@ class Race:
         """Its time over ours."""
         return self.seconds[self.rival] / self.seconds["smd"]
 
+    def against(self, rival: str) -> "Race":
+        """Return the race without the other rivals."""
+        seconds, answers = ({who: own[who] for who in ("smd", rival)} for own in (self.seconds, self.answers))
+        return Race(f"{self.case}, {rival}", self.p, seconds, answers)
+
     def row(self) -> list[str]:
         """Return the cells under the header."""
         own, other = (f"{1e3 * self.seconds[who]:.1f}" for who in ("smd", self.rival))

@@ -125,3 +125,64 @@ def ridge_refits(X: Array, y: Array, Z: Array, ridges: Array) -> Array:
 
     gram, new = (np.exp(own / X.shape[1] @ X.T) for own in (X, Z))
     return np.stack([KernelRidge(x, kernel="precomputed").fit(gram, y).predict(new) for x in ridges.tolist()])
+
+
+def penalised_clarabel(p: float, penalty: float, X: Array, y: Array) -> Array:
+    """Return the minimiser of |y − X·w|² / 2 + penalty·Σ |w|^p / p, as a path of one."""
+    import cvxpy
+
+    w = cvxpy.Variable(X.shape[1])
+    with warnings.catch_warnings(action="ignore"):  # it remarks on how it writes a power
+        total = cvxpy.sum(cvxpy.power(cvxpy.abs(w), p)) / p
+        cvxpy.Problem(cvxpy.Minimize(cvxpy.sum_squares(X @ w - y) / 2 + penalty * total)).solve(
+            solver="CLARABEL"
+        )
+    return _or_nan(w.value, X.shape[1])[None]
+
+
+PathSolver = Callable[[Array, float, float, Array, Array], Array]
+
+
+def coordinate_descents() -> dict[str, PathSolver]:
+    """Return the installed solvers for the elastic net.
+
+    Each takes the factors on Σ |w|, the share that those have of both factors, a tolerance, X and y. It
+    returns a row of weights for each factor.
+    """
+    solvers = {"sklearn": ("scikit-learn", _scikit_learn), "skglm": ("skglm", _skglm)}
+    return dict(named for module, named in solvers.items() if find_spec(module))
+
+
+def _scikit_learn(penalties: Array, l1_ratio: float, tolerance: float, X: Array, y: Array) -> Array:
+    from sklearn.linear_model import ElasticNet, enet_path
+
+    alphas, options = (
+        penalties / l1_ratio / len(X),
+        {"l1_ratio": l1_ratio, "tol": tolerance, "max_iter": 10**5},
+    )
+    if len(alphas) > 1:
+        return np.asarray(enet_path(X, y, alphas=alphas, **options)[1].T)
+    return np.asarray(ElasticNet(alphas[0], fit_intercept=False, **options).fit(X, y).coef_[None])
+
+
+def _skglm(penalties: Array, l1_ratio: float, tolerance: float, X: Array, y: Array) -> Array:
+    from skglm import ElasticNet
+
+    alphas = penalties / l1_ratio / len(X)
+    with warnings.catch_warnings(action="ignore"):  # Numba remarks on the layout of its arrays
+        model = ElasticNet(alphas[0], l1_ratio, fit_intercept=False, tol=tolerance, max_iter=500)
+        if len(alphas) > 1:
+            return np.asarray(model.path(np.asfortranarray(X), y, alphas)[1].T)
+        return np.asarray(model.fit(X, y).coef_[None])
+
+
+def elastic_net_gap(X: Array, y: Array, l1_ratio: float, penalty: float, weights: Array) -> float:
+    """Return the duality gap as a share of the objective, with the multipliers that the residuals give."""
+    ridge, residuals = penalty * (1 / l1_ratio - 1), y - X @ weights
+    primal = (residuals @ residuals + ridge * weights @ weights) / 2 + penalty * np.abs(weights).sum()
+    products = np.abs(residuals @ X)
+    if ridge:
+        shrink, conjugate = 1.0, np.square(np.maximum(products - penalty, 0)).sum() / (2 * ridge)
+    else:
+        shrink, conjugate = penalty / max(penalty, products.max()), 0.0
+    return float(1 - (shrink * residuals @ (y - shrink * residuals / 2) - conjugate) / primal)

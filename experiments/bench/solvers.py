@@ -43,6 +43,7 @@ _PROBLEMS = {
 }
 _SHAPES = {
     "interpolate": [[600, 2000], [100, 300], [50, 5000], [450, 500]],
+    "regress": [[600, 2000], [100, 300], [5000, 200]],
     "margin": [[500, 1500], [100, 300], [50, 3000], [400, 300], [5000, 30]],
     "kernel": [[100, 10], [500, 50], [2000, 50], [4000, 784]],
 }
@@ -55,7 +56,7 @@ def run_theory(config: DictConfig, report: Report) -> None:
         return predict(problem, Lp(p)).risk
 
     races = []
-    for (name, problem), p in tqdm(list(product(_PROBLEMS.items(), _norms(config))), unit="case"):
+    for (name, problem), p in tqdm(list(product(_PROBLEMS.items(), chosen_norms(config))), unit="case"):
         contenders = {"smd": partial(risk, problem, p), "quad + brentq": partial(plain_risk, problem, p)}
         races.append(contest(name, p, contenders, config.rounds))
     finish(report, races, describe(torch.device("cpu")))
@@ -101,7 +102,7 @@ def run_kernel(config: DictConfig, report: Report) -> None:
         return float(np.linalg.norm(solver(*data, ridges)))
 
     races = []
-    for n, d in tqdm(_shapes(config), unit="case"):
+    for n, d in tqdm(chosen_shapes(config), unit="case"):
         rng = np.random.default_rng(n)
         data = [rng.standard_normal(shape) for shape in ((n, d), (n,), (200, d))]
         contenders = {"smd": partial(norm, ours, *data), "KernelRidge": partial(norm, ridge_refits, *data)}
@@ -118,7 +119,7 @@ def _race_solvers(
     answer: Callable[..., float],
 ) -> None:
     """Race at each shape and norm, from arrays on the host to weights on the host."""
-    device, norms = choose_device(config.device), _norms(config)
+    device, norms = choose_device(config.device), chosen_norms(config)
     if missing := [p for p in norms if not rivals(p)]:
         raise ValueError(f"The rival at p={missing[0]:g} is CVXPY. Install it, or pass norms=[1,inf].")
 
@@ -129,7 +130,7 @@ def _race_solvers(
         return answer(own(X, y), p, X, y)
 
     races = []
-    for data, p in tqdm(list(product([draw(*shape) for shape in _shapes(config)], norms)), unit="case"):
+    for data, p in tqdm(list(product([draw(*shape) for shape in chosen_shapes(config)], norms)), unit="case"):
         X, y = data.X.numpy(), data.y.numpy()
         solvers: dict[str, Solver] = {"smd": partial(ours, p), **rivals(p)}
         contenders = {who: partial(solved, own, p, X, y) for who, own in solvers.items()}
@@ -138,11 +139,13 @@ def _race_solvers(
     finish(report, races, describe(device))
 
 
-def _norms(config: DictConfig) -> list[float]:
+def chosen_norms(config: DictConfig) -> list[float]:
+    """Return the p of each case."""
     return [Lp(p).p for p in as_numbers(config, "norms")]
 
 
-def _shapes(config: DictConfig) -> list[list[int]]:
+def chosen_shapes(config: DictConfig) -> list[list[int]]:
+    """Return the samples and features of each case, if they fit in memory."""
     shapes = _SHAPES[config.suite] if config.shapes is None else as_list(config, "shapes")
     for shape in shapes:
         if np.shape(shape) != (2,) or not all(type(x) is int and x > 0 for x in shape):

@@ -97,6 +97,17 @@ def test_the_solvers_race_rivals_that_give_the_same_answers(suite, rivals, run, 
     assert (output.folder / "speed.png").exists()
 
 
+@pytest.mark.slow
+def test_regress_races_rivals_that_reach_the_same_objective(run):
+    output = run("bench", "suite=regress", "norms=[1,1.5,inf]", "shapes=[[20,50]]", "rounds=1")
+    races = output.results["races"]
+    assert (output.results["status"], len(races)) == ("finished", 13)
+    assert {who for race in races for who in race["seconds"]} == {"smd", "scikit-learn", "skglm", "Clarabel"}
+    for race in races:
+        tolerance = 1e-6 if "Clarabel" in race["answers"] else 1e-9
+        assert min(race["answers"].values()) == pytest.approx(max(race["answers"].values()), rel=tolerance)
+
+
 def test_an_epoch_is_timed_beside_the_usual_script(run):
     output = run("bench", "suite=epoch", "network=small_cnn", "images=64", "rounds=1", "compiled=false")
     assert (
