@@ -6,6 +6,7 @@ from smd.potentials.elastic_net import ElasticNet
 from smd.potentials.entropy import Entropy, Hypentropy
 from smd.potentials.lp import Lp
 from smd.potentials.plain import load_potential, save_potential
+from smd.potentials.rescaled import Rescaled
 from smd.potentials.spectral import ByVariance, SpectralTables
 from smd.potentials.tabulated import Tabulated
 from smd.potentials.weighted import Weighted
@@ -17,6 +18,7 @@ __all__ = [
     "Hypentropy",
     "Lp",
     "Potential",
+    "Rescaled",
     "SpectralTables",
     "Tabulated",
     "Weighted",

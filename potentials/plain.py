@@ -14,6 +14,7 @@ from smd.potentials.coordinates import as_array, in_float64_reach, probes
 from smd.potentials.elastic_net import ElasticNet
 from smd.potentials.entropy import Entropy, Hypentropy
 from smd.potentials.lp import Lp
+from smd.potentials.rescaled import Rescaled
 from smd.potentials.spectral import SpectralTables
 from smd.potentials.tabulated import Tabulated
 from smd.potentials.weighted import Weighted
@@ -26,6 +27,7 @@ BUILT_IN: dict[type, tuple[str, ...]] = {
     Entropy: (),
     Hypentropy: ("beta",),
     Lp: ("p",),
+    Rescaled: ("potential", "scales"),
     SpectralTables: ("levels", "weights", "duals", "variances"),
     Tabulated: ("weights", "duals"),
     Weighted: ("potential", "factors"),
@@ -37,7 +39,7 @@ def save_potential(potential: Potential, path: str | Path) -> None:
     """Write a built-in potential, such as ψ*, to a JSON file that `load_potential` reads back exactly."""
     require_potential(potential, bound=False)
     inner = potential
-    while type(inner) is Weighted:
+    while type(inner) in BUILT_IN and isinstance(inner, Rescaled | Weighted):
         inner = inner.potential
     if type(inner) not in BUILT_IN:
         raise TypeError(f"{type(inner).__name__} holds code, and only built-in potentials are plain data.")
@@ -87,8 +89,8 @@ def from_plain(data: dict[str, Any], current: Potential) -> Potential:
         return current
     kind = _KINDS[data["kind"]]
     fields = {name: data[name] for name in BUILT_IN[kind]}
-    if kind is Weighted:
-        inner = current.potential if isinstance(current, Weighted) else current
+    if kind in (Rescaled, Weighted):
+        inner = current.potential if isinstance(current, Rescaled | Weighted) else current
         fields["potential"] = from_plain(data["potential"], inner)
     if type(current) is kind and all(_equal(getattr(current, name), fields[name]) for name in fields):
         return current

@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from smd.potentials import ElasticNet, Hypentropy, Lp, Weighted, check_potential
+from smd.potentials import ElasticNet, Hypentropy, Lp, Rescaled, Weighted, check_potential
 from tests.cases import CROWDED, OPTIMAL, SKEWED, Exponential, ValueOnly, name_of
 
 STRICT = [*map(Lp, (1.05, 1.1, 1.5, 2, 3, 10)), SKEWED, CROWDED, OPTIMAL, ValueOnly(), Exponential()]
-STRICT += [Hypentropy(0.1), Hypentropy(3), Weighted(Lp(3), 2.5)]
+STRICT += [Hypentropy(0.1), Hypentropy(3), Weighted(Lp(3), 2.5), Rescaled(Hypentropy(0.1), 2.5)]
 KINKED = [ElasticNet(0.5)]
 W = torch.linspace(-3.1, 3.3, 200, dtype=torch.float64)
 
