@@ -2,7 +2,7 @@ defaults:
   - common
   - _self_
 
-suite: step  # or epoch, theory, interpolate, margin or kernel
+suite: step  # or epoch, theory, interpolate, regress, estimator, margin or kernel
 device: auto  # a CUDA GPU if there is one; for step and epoch, also Apple's MPS
 rounds: 5  # each contender takes a turn in each round
 
@@ -30,6 +30,12 @@ compiled: auto  # also time smd-train compiled; auto does on a GPU
 # For the theory and the solvers
 norms: [1, 1.1, 1.5, 3, 10, .inf]
 shapes: null  # samples and features, such as [[600, 2000]]; null takes the suite's own
+
+# For suite=estimator, which also takes shapes, and draws a new split in each round
+datasets: null  # .npz files with X, and y or Y; null simulates every combination of the three below
+densities: [0.01, 0.1, 1.0]  # the share of the true weights that are not zero
+correlations: [0.0, 0.7, 0.95]  # of neighbouring features
+noises: [0.05, 0.5]  # the noise's share of the labels' variance
 
 hydra:
   job:

@@ -63,15 +63,21 @@ def imports(file):
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_imports_run_only_as_the_layout_allows(folder):
-    files = list((ROOT / folder).rglob("*.py"))
+    files = [file for file in (ROOT / folder).rglob("*.py") if file.parent != ROOT / "smd/estimators"]
     allowed = MAY_IMPORT[folder] | sys.stdlib_module_names
     assert files
     assert [(file.name, name) for file in files for name in imports(file) if name not in allowed] == []
 
 
+def test_the_estimators_add_only_the_theory_and_scikit_learn():
+    allowed = {"potentials", "smd", "theory", "numpy", "sklearn", "torch"} | sys.stdlib_module_names
+    assert {name for file in (ROOT / "smd/estimators").glob("*.py") for name in imports(file)} <= allowed
+
+
 ROOMS = {  # what each part of smd/ may import from the rest of the package
     "_codegen": ("_torch", "potentials.roots", "potentials.series"),  # plain numerics, and no potential
     "_engine": ("_torch", "_codegen.program"),
+    "estimators": ("potentials", "solvers", "theory"),
     "optim": ("_torch", "_codegen.program", "_engine", "potentials"),
     "solvers": ("kernels", "memory", "potentials"),
 }
@@ -123,7 +129,7 @@ def test_every_public_name_is_there():
 
 def test_the_library_imports_no_heavy_package():
     loaded = call(sys.executable, "-c", "import sys, smd.theory; from smd import *; print(*sys.modules)")
-    heavy = {"hydra", "torchvision", "tensorboard", "matplotlib", "numba", "llvmlite", "triton"}
+    heavy = {"hydra", "torchvision", "tensorboard", "matplotlib", "numba", "llvmlite", "triton", "sklearn"}
     assert not heavy & set(loaded.split())
 
 

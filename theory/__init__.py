@@ -8,6 +8,7 @@ from smd.theory.classification import Classification, LabelledData
 from smd.theory.compression import prune, quantize
 from smd.theory.densities import Laplace, Uniform
 from smd.theory.descent import Descent, kernel_descent, kernel_rate
+from smd.theory.fitted_problem import CorrelationWarning, FittedProblem, fit_problem
 from smd.theory.fitting import fit_prior
 from smd.theory.margin import MarginPrediction, predict_margin
 from smd.theory.mixtures import Gaussian, GaussianMixture, Rademacher, SparseGaussian
@@ -21,8 +22,10 @@ from smd.theory.weights import WeightDistribution
 __all__ = [
     "Bound",
     "Classification",
+    "CorrelationWarning",
     "Data",
     "Descent",
+    "FittedProblem",
     "Gaussian",
     "GaussianMixture",
     "LabelledData",
@@ -38,6 +41,7 @@ __all__ = [
     "Uniform",
     "WeightDistribution",
     "fit_prior",
+    "fit_problem",
     "kernel_descent",
     "kernel_rate",
     "lower_bound",

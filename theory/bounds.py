@@ -88,10 +88,16 @@ def decreasing_score(channel: Channel) -> Array:
     """Return the decreasing function nearest to each level's score, in mean square under V."""
     nearest = np.empty_like(channel.score)
     for rows in channel.rows_by_level():
-        weights = np.maximum(channel.mass[rows], 1e-300)  # between distant atoms the density underflows
-        fit = isotonic_regression(channel.score[rows].ravel(), weights=weights.ravel(), increasing=False)
-        nearest[rows] = fit.x.reshape(weights.shape)
+        nearest[rows] = nearest_decreasing(channel.score[rows], channel.mass[rows])
     return nearest
+
+
+def nearest_decreasing(values: Array, mass: Array) -> Array:
+    """Return the weighted isotonic regression of values that are in the order of their points."""
+    weights = np.maximum(mass, 1e-300)  # between distant atoms the density underflows
+    return isotonic_regression(values.ravel(), weights=weights.ravel(), increasing=False).x.reshape(
+        mass.shape
+    )
 
 
 class _Equation:

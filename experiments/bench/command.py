@@ -2,7 +2,7 @@
 
 from omegaconf import DictConfig
 
-from smd.experiments.bench import epochs, solvers, steps
+from smd.experiments.bench import epochs, estimator, regression, solvers, steps
 from smd.experiments.checks import require_choice, require_counts
 from smd.experiments.report import Report
 
@@ -11,6 +11,8 @@ SUITES = {
     "epoch": epochs.run,
     "theory": solvers.run_theory,
     "interpolate": solvers.run_interpolate,
+    "regress": regression.run,
+    "estimator": estimator.run,
     "margin": solvers.run_margin,
     "kernel": solvers.run_kernel,
 }

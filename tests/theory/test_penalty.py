@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from smd import regress
 from smd.potentials import Entropy, Lp
 from smd.theory import (
     Gaussian,
@@ -20,7 +21,16 @@ from smd.theory import (
 )
 from smd.theory.system import System
 from tests.theory import dense
-from tests.theory.problems import BILEVEL, SAMPLED, SKEWED, SPREAD, by_eigenvalue, problem_of, reference_rows
+from tests.theory.problems import (
+    BILEVEL,
+    SAMPLED,
+    SKEWED,
+    SPREAD,
+    by_eigenvalue,
+    off_by,
+    problem_of,
+    reference_rows,
+)
 
 
 @pytest.mark.parametrize("row", reference_rows("penalised.csv"))
@@ -71,6 +81,16 @@ def test_the_extremes_match_brute_force_with_either_solver(problem, p, penalty, 
 def test_a_vanishing_penalty_gives_the_interpolator_or_least_squares(delta, p):
     problem = Problem(delta, 0.3, SKEWED, BILEVEL)
     assert predict(problem, Lp(p), 1e-9).risk == pytest.approx(predict(problem, Lp(p)).risk, rel=1e-6)
+
+
+@pytest.mark.parametrize("delta", [0.5, 1, 2])
+def test_exact_fits_have_the_predicted_risk_and_sparsity(delta):
+    problem = Problem(delta, 0.5, SparseGaussian(0.2), BILEVEL)
+    draws = [problem.sample(200, seed) for seed in range(16)]
+    fits = [regress(data.X, data.y, Lp(1), 0.2).weights for data in draws]
+    found = predict(problem, Lp(1), 0.2)
+    assert off_by([data.risk(w) for data, w in zip(draws, fits, strict=True)], found.risk) < 3.5
+    assert off_by([(w == 0).double().mean().item() for w in fits], found.weights.atoms[0]) < 3.5
 
 
 def test_least_squares_adds_gaussian_noise_to_the_true_weights():
