@@ -8,9 +8,9 @@ theme:
 nav:
   - Start here: index.md
   - Guides: [switching.md, adamw.md, targets.md, choosing.md, writing.md, your-problem.md, training.md, sweeps.md]
-  - Theory and solvers: [theory.md, paper.md, interpolate.md, margin.md, kernels.md]
+  - Theory and solvers: [theory.md, paper.md, interpolate.md, regress.md, margin.md, kernels.md]
   - Measurements: [benchmarks.md, study.md]
-  - Reference: [optimizer.md, potentials.md, compress.md, commands.md, api/smd.md, api/compress.md, api/potentials.md, api/theory.md]
+  - Reference: [optimizer.md, potentials.md, compress.md, commands.md, api/smd.md, api/compress.md, api/potentials.md, api/theory.md, api/estimators.md]
   - contributing.md
 
 plugins:

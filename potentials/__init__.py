@@ -7,6 +7,7 @@ from smd.potentials.entropy import Entropy, Hypentropy
 from smd.potentials.lp import Lp
 from smd.potentials.plain import load_potential, save_potential
 from smd.potentials.quantized import Quantized
+from smd.potentials.rescaled import Rescaled
 from smd.potentials.sparse import Sparse
 from smd.potentials.spectral import ByVariance, SpectralTables
 from smd.potentials.tabulated import Tabulated
@@ -20,6 +21,7 @@ __all__ = [
     "Lp",
     "Potential",
     "Quantized",
+    "Rescaled",
     "Sparse",
     "SpectralTables",
     "Tabulated",

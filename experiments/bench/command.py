@@ -5,7 +5,7 @@ from functools import partial
 
 from omegaconf import DictConfig
 
-from smd.experiments.bench import epochs, solvers, steps, targets
+from smd.experiments.bench import epochs, estimator, regression, solvers, steps, targets
 from smd.experiments.checks import require_choice, require_counts
 from smd.experiments.report import Report
 
@@ -16,6 +16,8 @@ SUITES: dict[str, Callable[[DictConfig, Report], None]] = {
     "epoch": epochs.run,
     "theory": solvers.run_theory,
     "interpolate": solvers.run_interpolate,
+    "regress": regression.run,
+    "estimator": estimator.run,
     "margin": solvers.run_margin,
     "kernel": solvers.run_kernel,
 }
