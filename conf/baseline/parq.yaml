@@ -9,4 +9,4 @@ baseline:
   by: channel  # or tensor: what shares its levels
   start: 0.0  # the share of the run at which the map starts to harden
   end: 0.8
-  steepness: 10
+  steepness: 1  # of the sigmoid along which it hardens, which is nearly a line at 1

@@ -7,4 +7,4 @@ baseline:
   _target_: smd.experiments.train.baselines.pat
   share: 0.9
   start: 0.0  # the share of the run at which the cubic schedule starts
-  end: 0.7
+  end: 0.8

@@ -21,7 +21,7 @@ def straight_through(
     bits: Bits,
     by: str = "channel",
     exclude: Iterable[str] = (),
-    start: float = 0.0,
+    start: float = 0.3,
 ) -> Optimizer:
     """Return BinaryConnect (Courbariaux et al., 2015) on `Quantized`'s grids, with least-squares scales.
 

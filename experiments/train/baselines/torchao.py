@@ -21,7 +21,7 @@ def pat(
     share: float,
     exclude: Iterable[str] = (),
     start: float = 0.0,
-    end: float = 0.7,
+    end: float = 0.8,
 ) -> Optimizer:
     """Return `torchao.prototype.pat` with one budget for all layers, on its cubic schedule.
 
@@ -45,7 +45,7 @@ def parq(
     exclude: Iterable[str] = (),
     start: float = 0.0,
     end: float = 0.8,
-    steepness: float = 10,
+    steepness: float = 1,
 ) -> Optimizer:
     """Return `torchao.prototype.parq` (Jin et al., 2025), with least-squares binary quantisation.
 

@@ -56,7 +56,7 @@ CASES = [
     ("gradual_pruning", {"share": 0.75, "period": 2}, is_sparse),
     ("prune_and_fine_tune", {"at": 0.3}, is_two_of_four),
     ("straight_through", {"bits": 1}, has_levels(2)),
-    ("straight_through", {"bits": "ternary", "start": 0.3}, has_levels(3)),
+    ("straight_through", {"bits": "ternary", "start": 0}, has_levels(3)),
     ("straight_through", {"bits": 2, "by": "tensor"}, has_levels(4)),
     ("narrow", CHANNELS, has_half_of_the_channels),
     ("torch_pruning", CHANNELS | {"at": 0.3}, has_half_of_the_channels),
@@ -106,7 +106,7 @@ def test_straight_through_agrees_with_the_usual_detach():
 
     train(lambda x: x @ latent.T, plain, inputs, 1)
     train(lambda x: x @ rounded().T, plain, inputs, 5)
-    train(model, baselines.straight_through(model, SGD, 6, bits=1), inputs, 6)
+    train(model, baselines.straight_through(model, SGD, 6, bits=1, start=0), inputs, 6)
     torch.testing.assert_close(model.weight, rounded())
 
 
