@@ -135,6 +135,18 @@ class Probe:
         return copy
 
 
+def prunable(sets: Iterable[ChannelSet], weights: Mapping[str, Tensor]) -> list[ChannelSet]:
+    """Return the sets that only these weights produce, or raise if there is none."""
+
+    def is_excluded(member: Member) -> bool:
+        return member.role == "output" and member.name.endswith("weight") and member.name not in weights
+
+    found = [own for own in sets if not any(map(is_excluded, own.members))]
+    if not found:
+        raise ValueError("The model has no channels that can be removed, outside the excluded layers.")
+    return found
+
+
 @torch.no_grad()
 def cut_tensors(model: nn.Module, removals: Iterable[tuple[ChannelSet, Tensor]]) -> dict[Tensor, Tensor]:
     """Return what is left of each parameter and buffer that loses the masked channels of a set."""

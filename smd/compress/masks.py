@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
-from smd._channels import ChannelSet, Member
+from smd._channels import ChannelSet
 from smd._layers import input_dims
 
 Masks = dict[str, Tensor]
@@ -28,18 +28,6 @@ def block_masks(model: nn.Module, weights: Mapping[str, Tensor], share: float, b
         mask = torch.zeros_like(sizes, dtype=torch.bool).scatter_(-1, least, True)
         masks[name] = mask.flatten(-2).movedim(-1, dims[name])
     return masks
-
-
-def prunable(sets: Iterable[ChannelSet], weights: Mapping[str, Tensor]) -> list[ChannelSet]:
-    """Return the sets that only these weights produce, or raise if there is none."""
-
-    def is_excluded(member: Member) -> bool:
-        return member.role == "output" and member.name.endswith("weight") and member.name not in weights
-
-    found = [own for own in sets if not any(map(is_excluded, own.members))]
-    if not found:
-        raise ValueError("The model has no channels that can be removed, outside the excluded layers.")
-    return found
 
 
 def weakest_channels(model: nn.Module, channel_set: ChannelSet, share: float) -> Tensor:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from smd._channels import tied_channels
+from smd._channels import prunable, tied_channels
 from smd._layers import input_dims
 from smd._weights import chosen_weights
-from smd.compress.masks import apply_masks, block_masks, channel_masks, prunable, weakest_channels
+from smd.compress.masks import apply_masks, block_masks, channel_masks, weakest_channels
 from smd.compress.rounding import Bits, require_grid, round_
 from smd.potentials import compression
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from smd._channels import tied_channels
+from smd._channels import prunable, tied_channels
 from smd._weights import chosen_weights
 from smd.optim.models import remember
 from smd.potentials import Lp
@@ -40,14 +40,7 @@ def group_parameters(
     weights, chosen = chosen_weights(model), chosen_weights(model, exclude)
     excluded = {name: param for name, param in weights.items() if name not in chosen}
     others = {name: param for name, param in model.named_parameters() if name not in weights}
-    sets = None
-    if example_input is not None:
-        sets = [
-            each
-            for each in tied_channels(model, example_input)
-            if not any(member.role == "output" and member.name in excluded for member in each.members)
-        ]
-    remember(model, sets)
+    remember(model, None if example_input is None else prunable(tied_channels(model, example_input), chosen))
     groups = [(chosen, {}), (others, {"potential": Lp(2), **options}), (excluded, {"potential": Lp(2)})]
     # The names go apart from the tensors, because ZeroRedundancyOptimizer takes no pairs.
     return [{"params": [*x.values()], "param_names": [*x], **settings} for x, settings in groups if x]

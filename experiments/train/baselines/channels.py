@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from smd._calls import run_on
-from smd._channels import ChannelSet, cut_tensors, tied_channels
+from smd._channels import ChannelSet, cut_tensors, prunable, tied_channels
 from smd._layers import CONVOLUTIONS, resize_
 from smd._weights import chosen_weights
-from smd.compress.masks import Masks, channel_masks, channels_to_remove, prunable
+from smd.compress.masks import Masks, channel_masks, channels_to_remove
 from smd.experiments.train.baselines.hooks import MakeOptimizer, hold_at_zero, optimizer_for, step_at
 from smd.potentials.compression import require_share
 

@@ -116,7 +116,8 @@ class ChannelPruner:
     def apply(self) -> None:
         """Multiply the slices."""
         for param, factors in zip(self._params, self._parts, strict=True):
-            local(param).mul_(factors.to(param.device))
+            weight = local(param)  # adding a zero turns −0 into 0, which a file need not tell apart
+            torch.addcmul(weight.new_zeros(()), weight, factors.to(weight.device), out=weight)
 
     def _present_layouts(self) -> list[tuple[torch.Size, torch.device]]:
         return [(param.shape, param.device) for param in self._params]

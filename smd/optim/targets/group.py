@@ -136,8 +136,6 @@ def channel_pruner(groups: Sequence[Group], earlier: ChannelPruner | None) -> Ch
             "parameter groups with group_parameters(model, example_input=x)."
         )
     ((model, sets),) = models.items()
-    if not sets:
-        raise ValueError(f"{target} finds no channels that can be removed, outside the excluded layers.")
     return ChannelPruner(model, sets, target)
 
 
