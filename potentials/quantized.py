@@ -1,6 +1,5 @@
 """Training to a grid of a few bits."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -9,7 +8,6 @@ from torch import Tensor
 
 from smd.potentials.target import Pattern, Target, as_steps
 
-_RAMP = 0.8  # of the run
 _CLIPPING = 0.2  # the part of the ramp over which weights beyond the outermost levels are drawn in
 
 
@@ -41,7 +39,7 @@ class Quantized(Target):
     """Trains until every weight lies exactly on a uniform grid.
 
     The map from z to w is flat at each level, and climbs to the next over a part of the gap that falls from
-    all to none over the first 80% of the run. That is PARQ (Jin et al., 2025). The levels are a scale times
+    all to none between 30% and 80% of the run. That is PARQ (Jin et al., 2025). The levels are a scale times
     ±1 for one bit, 0 and ±1 for "ternary", ±1 and ±3 for two bits, and else the signed integers of that many
     bits. The scale follows the duals' mean size. Biases and norm gains stay on `Lp(2)`.
 
@@ -83,8 +81,8 @@ class Quantized(Target):
         return "row grid" if self.by == "channel" else "tensor grid"
 
     @property
-    def ramp_steps(self) -> int:
-        return math.ceil(_RAMP * self.steps)
+    def ramp_shares(self) -> tuple[float, float]:
+        return 0.3, 0.8
 
     def scale_of(self, mean: Tensor, largest: Tensor) -> Tensor:
         """Return the grid's scale for duals of this mean and this greatest size, rounded to float32."""

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from smd.potentials.target import Pattern, Target, as_steps
 
-_RAMP = 0.5  # of the run
 _BLOCKS = (2, 4, 8, 16)
 
 
@@ -20,7 +19,7 @@ class Sparse(Target):
 
         w = sign(z) * max(z⁴ - T⁴, 0)^(1/4)
 
-    The threshold T is the quantile of |z| for a share that rises over the first half of the run, on the cubic
+    The threshold T is the quantile of |z| for a share that rises from 20% to 60% of the run, on the cubic
     schedule of Zhu and Gupta (2017). A pruned weight's dual goes on gathering gradient, so the weight can
     come back. This is the linearized Bregman method (Bungert et al., 2022) with the map of Feather
     (Georgoulakis, Retsinas and Maragos, 2023) at the power 4, whose root is quick.
@@ -79,8 +78,8 @@ class Sparse(Target):
         return "channel" if self.by == "channel" else "block" if self.block else "group"
 
     @property
-    def ramp_steps(self) -> int:
-        return math.ceil(_RAMP * self.steps)
+    def ramp_shares(self) -> tuple[float, float]:
+        return 0.35 if self.by == "channel" else 0.2, 0.6  # a channel cannot come back, so it is chosen later
 
     def zeros_among(self, count: int) -> int:
         """Return the least number of zeros that is at least the share of so many."""

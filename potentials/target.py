@@ -39,17 +39,23 @@ class Target(Potential):
 
     @property
     @abstractmethod
-    def ramp_steps(self) -> int:
-        """The step from which the target holds."""
+    def ramp_shares(self) -> tuple[float, float]:
+        """The shares of the run at which the ramp starts and ends. Plain training before it pays."""
+
+    @property
+    def ramp(self) -> tuple[int, int]:
+        """The last plain step, and the first from which the target holds."""
+        start, end = (share * self.steps for share in self.ramp_shares)
+        return max(1, round(start)), max(1, round(end))
 
     def applies_to(self, shape: torch.Size) -> bool:
         """Return whether a tensor of this shape is a matrix or a kernel, and not a bias or a norm's gain."""
         return len(shape) == 2 or sum(size > 1 for size in shape) > 1
 
 
-def progress_at(step: Tensor, ramp_steps: float | Tensor) -> Tensor:
-    """Return how far the ramp has come at a step: 0 at step 1, and 1 from its last step on."""
-    return torch.where(step >= ramp_steps, 1, (step - 1) / ramp_steps)
+def progress_at(step: Tensor, start: float | Tensor, end: float | Tensor) -> Tensor:
+    """Return how far a ramp has come at a step, from 0 to 1."""
+    return torch.where(step >= end, 1, ((step - start) / (end - start)).clamp(min=0))
 
 
 def as_steps(name: str, steps: object) -> int:

@@ -5,7 +5,7 @@ operation that it does not know to be elementwise, so each set is then put to th
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 

@@ -2,8 +2,8 @@
 
 A channel's gate is its gains and biases in the norm layers, as in network slimming (Liu et al., 2017), or
 its filters if there is no norm. The gate's length has a dual, and is a factor f times that dual. The factor
-is 1 for most channels, and falls with their rank to 0 at those that are due to go. They are ranked by the dual
-times the length of the weights that read the channel. The weights take their usual step, and are then
+is 1 for most channels, and falls with their rank to 0 at those that are due to go. They are ranked by the
+dual times the length of the weights that read the channel. The weights take their usual step, and are then
 multiplied here, in a few torch operations on the weights' device.
 """
 
@@ -21,7 +21,6 @@ from smd.potentials.target import progress_at
 
 STATE_KEY = "channels"
 _GONE = -1.0
-_WAIT = 0.6  # the part of the ramp before the first channel goes, as none can come back
 _GREATEST_GROWTH = 2.0  # of a gate in one step, as its direction is mostly noise while it is very short
 
 
@@ -100,8 +99,7 @@ class ChannelPruner:
         importance = torch.where(hidden == _GONE, _GONE, dual * read).masked_fill(self._padding, torch.inf)
         place = torch.empty_like(dual).scatter_(1, importance.argsort(dim=1, stable=True), self._places)
 
-        progress = progress_at(step, self.target.ramp_steps)
-        due = self._wanted * ((progress - _WAIT) / (1 - _WAIT)).clamp(min=0)
+        due = self._wanted * progress_at(step, *self.target.ramp)
         untouched_from = torch.minimum(self._wanted, 2 * due) + 1
         factor = ((place - due) / (untouched_from - due)).clamp(0, 1)
         there = (factor > 0) & (hidden != _GONE)
@@ -131,7 +129,7 @@ class _Lengths:
     """Measures each channel's Euclidean length, over its slices of some parameters.
 
     Args:
-        slices: For each parameter, the dimension along which it is sliced, and each slice's cell in the table.
+        slices: For each parameter, the dimension that is sliced, and each slice's cell in the table.
         cells: The size of the table. A slice whose cell is beyond it belongs to no channel.
         device: Where the table is.
     """

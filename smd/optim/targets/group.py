@@ -104,7 +104,7 @@ def with_zero_gradients(operands: Operands, target: Any) -> Operands:
 def coefficients(target: Any, params: Sequence[Tensor]) -> dict[str, float]:
     """Return what the rule needs to know of the target, and of all the tensors that take part."""
     weights = sum(param.numel() for param in params if target.applies_to(param.shape))
-    return {"ramp_steps": float(target.ramp_steps)} | (
+    return dict(zip(("ramp_start", "ramp_end"), map(float, target.ramp), strict=True)) | (
         budget(target, weights) if target.pattern == "group" else {}
     )
 
@@ -146,7 +146,7 @@ def progress_of(group: Group, state: State, pruner: ChannelPruner | None) -> Pro
     if target.pattern == "channel":
         assert pruner is not None
         step = int(pruner.vector[0])
-        return Progress(step, pruner.share(), None, step >= target.ramp_steps)
+        return Progress(step, pruner.share(), None, step >= target.ramp[1])
     params = [param for param in group["params"] if "target" in state.get(param, {})]
     saved = state[params[0]]["target"].tolist() if params else []
     numbers = dict.fromkeys(SCHEDULE + SAVED, 0.0) | dict(zip(SCHEDULE + SAVED, saved, strict=False))

@@ -54,7 +54,7 @@ class TargetRule(ABC, Generic[Kind]):
         program = blank_program(self.direction, self.dtype, grad_dtype, stored=True, anchored=self.anchored)
         return replace(
             program,
-            coefficients=(*program.coefficients, "ramp_steps"),
+            coefficients=(*program.coefficients, "ramp_start", "ramp_end"),
             scalars=(*program.scalars, *SCHEDULE, *saved, "size", *unsaved),
         )
 
@@ -63,7 +63,7 @@ class TargetRule(ABC, Generic[Kind]):
         step = numbers["schedule_step"] + 1
         return self.direction.per_tensor(numbers) | {
             "schedule_step": step,
-            "progress": progress_at(step, numbers["ramp_steps"]),
+            "progress": progress_at(step, numbers["ramp_start"], numbers["ramp_end"]),
             "last_progress": numbers["progress"],
         }
 

@@ -51,7 +51,8 @@ def test_half_of_each_layers_channels_go_with_all_that_is_tied_to_them(family, n
     train(model, optimizer, range(9))
     assert 0 < optimizer.progress()[0].share < 0.5
     assert not optimizer.progress()[0].reached
-    for step in range(9, 20):
+    train(model, optimizer, range(9, 11))
+    for step in range(11, 20):
         train(model, optimizer, [step])
         assert optimizer.progress() == [(step + 1, 16 / 31, None, True)]
     stem, branch, head = model.stem, model.branch, model.head
@@ -80,7 +81,7 @@ def test_the_channels_that_matter_stay():
 
 def test_an_excluded_layer_keeps_its_channels(native):
     model, optimizer = prepared(native, exclude=["first", "last"])
-    train(model, optimizer, range(10))
+    train(model, optimizer, range(12))
     assert [sum(gone(x.weight)) for x in (model.stem[0], model.branch[0], model.head[1])] == [0, 7, 5]
 
 

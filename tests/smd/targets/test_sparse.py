@@ -28,7 +28,7 @@ def mapped(dual, threshold):
 
 
 @pytest.mark.parametrize("share", [0.9, *slow(0, 0.3, 0.98)])
-def test_the_share_holds_after_every_step_from_half_way_and_spares_biases(family, native, share):
+def test_the_share_holds_after_every_step_of_the_last_two_fifths_and_spares_biases(family, native, share):
     *weights, bias = params = [
         native.param(torch.randn(x)) for x in ((40, 50), (16, 8, 3, 3), (1, 5000), (30,))
     ]
@@ -40,10 +40,10 @@ def test_the_share_holds_after_every_step_from_half_way_and_spares_biases(family
         plain.step()
         shares.append(zeros(weights))
         assert optimizer.progress()[0][:2] == (step + 1, shares[-1])
-        assert optimizer.progress()[0].reached == (step >= 19)
-    assert shares[0] == 0
-    assert shares[10] == pytest.approx(share * (1 - 0.5**3), abs=0.012)
-    assert all(share <= each <= share + 0.001 for each in shares[19:])
+        assert optimizer.progress()[0].reached == (step >= 23)
+    assert shares[7] == 0
+    assert shares[15] == pytest.approx(share * (1 - 0.5**3), abs=0.012)
+    assert all(share <= each <= share + 0.001 for each in shares[23:])
     assert_close(bias, twin)
 
 
@@ -143,7 +143,7 @@ def test_launching_every_round_as_a_gpu_does_changes_nothing(backend, monkeypatc
 @pytest.mark.slow
 def test_a_large_group_needs_no_temporaries_and_mostly_one_round(monkeypatch):
     params = [torch.randn(2100, 4096) for _ in range(2)]  # past the counts that float32 holds exactly
-    optimizer, passes, run_pass = SMD(params, potential=Sparse(0.9, 20), **RECIPE), [], Batch.run_pass
+    optimizer, passes, run_pass = SMD(params, potential=Sparse(0.9, 15), **RECIPE), [], Batch.run_pass
     for param in params:
         param.grad = 0.01 * torch.randn_like(param)
     for _ in range(30):

@@ -33,7 +33,7 @@ def test_resuming_at_every_step_changes_no_bit(family, native, target, dtype):
         descend(optimizer, params, 1, seed=step)
         descend(resumed, twins, 1, seed=step)
         torch.save(resumed.state_dict(), file := io.BytesIO())
-        if step == 5:
+        if step == 9:
             resumed = native.optimizer(twins)
         resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     assert_close(twins, params, rtol=0, atol=0)
@@ -42,7 +42,7 @@ def test_resuming_at_every_step_changes_no_bit(family, native, target, dtype):
 @each_target
 def test_a_copy_goes_on_alike(native, target):
     optimizer = native.optimizer([param := native.param(torch.randn(8, 40))], potential=target, **RECIPE)
-    descend(optimizer, [param], 5)
+    descend(optimizer, [param], 9)
     twin, copied = copy.deepcopy((param, optimizer))
     descend(optimizer, [param], 5)
     descend(copied, [twin], 5)
