@@ -19,8 +19,7 @@ from smd.experiments.report import Report
 from smd.experiments.train.baselines import parq, pat
 from smd.potentials import Potential, Quantized, Sparse
 
-# Our timed steps start on the ramp and go on past it. torchao's are all on its ramp.
-_STEPS, _WARM_UP_STEPS = 100, 36
+_STEPS, _WARM_UP_STEPS = 400, 150  # so that the timed steps lie on the ramps, where thresholds move
 _EXCLUDE = ("first", "last")
 _RECIPE: dict[str, Any] = {"lr": 0.1, "momentum": 0.9, "weight_decay": 5e-4}
 _TARGETS: dict[str, tuple[Potential, Callable[..., torch.optim.Optimizer] | None]] = {
