@@ -3,17 +3,18 @@
 Nothing here imports torch, so `--help` and a mistyped option answer at once.
 """
 
+import argparse
 import gc
 import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable
-from contextlib import chdir, suppress
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager, suppress
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -55,7 +56,7 @@ def _script(name: str) -> Callable[[], None]:
         message = ""
         try:
             groups.require_own_preset(name, sys.argv)
-            with env_override({_FULL_ERROR: "1"}):  # so that Hydra passes its errors on
+            with _help_as_text(), env_override({_FULL_ERROR: "1"}):  # so that Hydra passes its errors on
                 job()
         except (Exception, KeyboardInterrupt) as error:
             if not short:
@@ -68,6 +69,24 @@ def _script(name: str) -> Callable[[], None]:
             stop(f"{message}\n{failures}".strip())
 
     return main
+
+
+@contextmanager
+def _help_as_text() -> Iterator[None]:
+    """Make Hydra 1.3's help for `--shell-completion` a string, without which argparse refuses the flag."""
+    parser: Any = argparse.ArgumentParser
+    add = parser.add_argument
+
+    def add_argument(self: argparse.ArgumentParser, *flags: str, **options: Any) -> Any:
+        if "--shell-completion" in flags:
+            options["help"] = "Install or uninstall completion, as in: -sc install=bash"
+        return add(self, *flags, **options)
+
+    parser.add_argument = add_argument
+    try:
+        yield
+    finally:
+        del parser.add_argument  # which uncovers the inherited one
 
 
 def _run(name: str, config: DictConfig) -> float | None:

@@ -29,25 +29,25 @@ CLOSE = SpectralTables(
     torch.stack([CROWDED.weights * k for k in (1, 0.01, 2)]),
     torch.stack([CROWDED.duals + k for k in (0, 1, -1)]),
 )
-every_family = pytest.mark.parametrize("family", [SPACED, CLOSE], ids=["spaced", "close"])
+every_table = pytest.mark.parametrize("tables", [SPACED, CLOSE], ids=["spaced", "close"])
 
 
-@every_family
-def test_each_coordinate_has_the_table_nearest_to_its_variance(family):
-    bound, w = family.bind([4.0, 0.11, 1.9, 2.1]), torch.linspace(-9, 9, 1001).double()[:, None]
+@every_table
+def test_each_coordinate_has_the_table_nearest_to_its_variance(tables):
+    bound, w = tables.bind([4.0, 0.11, 1.9, 2.1]), torch.linspace(-9, 9, 1001).double()[:, None]
     check_potential(bound)
     steps = torch.tensor([0.1, 1, 2, 30]).double()
     for column, row in enumerate([2, 0, 1, 2]):
-        table = Tabulated(family.weights[row], family.duals[row])
+        table = Tabulated(tables.weights[row], tables.duals[row])
         for name in ("value", "mirror", "inverse"):
             assert_close(getattr(bound, name)(w)[:, column], getattr(table, name)(w[:, 0]))
         assert_close(bound.prox(w, steps)[:, column], table.prox(w[:, 0], steps[column].item()))
-    assert family.unbound
+    assert tables.unbound
 
 
-@every_family
-def test_the_kernels_step_as_the_reference_does(family, kernel):
-    potential, start = family.bind(torch.tensor(LEVELS).repeat(50)), torch.randn(3, 150).double()
+@every_table
+def test_the_kernels_step_as_the_reference_does(tables, kernel):
+    potential, start = tables.bind(torch.tensor(LEVELS).repeat(50)), torch.randn(3, 150).double()
     fused, plain = kernel.param(start), start.clone()
     descend(kernel.optimizer([fused], lr=0.1, momentum=0.9, potential=potential), [fused], 3)
     descend(SMD([plain], lr=0.1, momentum=0.9, potential=potential, fused=False), [plain], 3)

@@ -147,7 +147,9 @@ def test_a_first_step_while_the_default_device_is_meta(potential, fused):
 def test_an_embedding_that_grows_keeps_the_state_of_its_rows(native, potential, dtype, momentum):
     def run(rows):
         table = nn.Embedding.from_pretrained(start[:rows].clone(), freeze=False).to(native.device, dtype)
-        optimizer = native.optimizer(table.parameters(), 0.1, momentum, potential=potential, scale=1.0)
+        optimizer = native.optimizer(
+            table.parameters(), lr=0.1, momentum=momentum, potential=potential, scale=1.0
+        )
         for tokens in ([0, 1], [1, 2], [0, 4], [3, 4]):
             if max(tokens) >= len(table.weight):
                 table.weight.data = torch.cat([table.weight.data, start[rows:].to(table.weight)])
