@@ -2,8 +2,9 @@ defaults:
   - common
   - _self_
 
-runs: ???  # a folder with runs of smd-train at any depth, or a list of folders
-tune: [optimizer, warmup, batch_size]  # picked on validation; runs that differ in any other option get their own row
+runs: ???  # a folder with runs of smd-train at any depth, a runs.jsonl of an earlier comparison, or a list of these
+# These are picked on validation. Runs that differ in any other option get their own row.
+tune: [optimizer, warmup, batch_size, baseline.start, baseline.end, baseline.at]
 pick: dense  # the validation accuracy that decides; also such as pruned_0.9 or bits_1
 
 hydra:

@@ -4,6 +4,7 @@ Nothing here imports torch, so `--help` and a mistyped option answer at once.
 """
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -116,10 +117,16 @@ def _log_traceback() -> None:
 @cache
 def _load(name: str) -> Command:
     run: Command = importlib.import_module(f"smd.experiments.{name}.command").run
-    gc.freeze()  # which spares every later collection, and the exit, a walk through torch
+    freeze_imports()
     return run
 
 
-bench, compare, kernel, linear, margin, train = map(
-    _script, ("bench", "compare", "kernel", "linear", "margin", "train")
+def freeze_imports() -> None:
+    """Spare every later collection of garbage a walk through torch."""
+    gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton's bindings report their types as leaks
+
+
+bench, compare, kernel, linear, margin, study, train = map(
+    _script, ("bench", "compare", "kernel", "linear", "margin", "study", "train")
 )

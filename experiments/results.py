@@ -32,15 +32,21 @@ def load(folder: Path, command: str) -> dict[str, Any] | None:
     if not path.exists():
         return None
     try:
-        results = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ForeignResults(f"{path} is not whole JSON ({error}).") from error
+        return parse(path.read_bytes(), command, str(path))
     except OSError as error:
         raise ForeignResults(f"{path} cannot be read ({error.strerror}).") from error
+
+
+def parse(content: bytes, command: str, source: str) -> dict[str, Any]:
+    """Return the results of a command from their JSON. Errors name the `source`."""
+    try:
+        results = json.loads(content)
+    except ValueError as error:
+        raise ForeignResults(f"{source} is not whole JSON ({error}).") from error
     if (writer := _writer(results)) != command:
-        raise ForeignResults(f"{path} was written by {writer or 'another program'}.", writer)
+        raise ForeignResults(f"{source} was written by {writer or 'another program'}.", writer)
     if results["version"] != VERSION:
-        raise ForeignResults(f"{path} has format version {results['version']}, from a newer smd-torch.")
+        raise ForeignResults(f"{source} has format version {results['version']}, from a newer smd-torch.")
     return dict(results)
 
 

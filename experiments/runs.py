@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from smd.experiments.results import NAME, ForeignResults, has_fields, load
+from smd.experiments.results import NAME, ForeignResults, has_fields, load, parse
 
 # Options that say where and how fast a run goes, or that only feed other options.
 INCIDENTAL = (
@@ -16,8 +16,16 @@ INCIDENTAL = (
 )
 
 # Options that older runs lack, with the value that those had in effect. At that value, one is left out.
-_ADDED = {"label_smoothing": 0.0, "baseline": None, "exclude": ["first", "last"]}
+_ADDED = {
+    "label_smoothing": 0.0,
+    "label_noise": 0.0,
+    "cutout": 0,
+    "baseline": None,
+    "exclude": ["first", "last"],
+}
+_ADDED_TO_MODELS = {"smd.experiments.train.model.resnet18": {"model.width": 64}}
 
+_CHANNEL_BASELINES = ("narrow", "torch_pruning")
 _ENDED = ("finished", "not_converged", "diverged")
 
 Settings = dict[str, Any]
@@ -65,7 +73,10 @@ class Run:
 
 def read(folder: Path) -> Run | None:
     """Return the run in a folder, or None if none has begun there. Raise for another results.json."""
-    results = load(folder, "smd-train")
+    return _as_run(folder / NAME, load(folder, "smd-train"))
+
+
+def _as_run(path: Path, results: dict[str, Any] | None) -> Run | None:
     if results is None or (results["status"] == "failed" and "history" not in results):
         return None
     if not (
@@ -73,14 +84,16 @@ def read(folder: Path) -> Run | None:
         and has_fields(results.get("names"), potential=str, model=str, data=str, recipe=str)
         and has_fields(results["config"], seed=int)
     ):
-        raise ForeignResults(f"{folder / NAME} lacks some of what smd-train writes.")
-    return Run(folder, results)
+        raise ForeignResults(f"{path} lacks some of what smd-train writes.")
+    return Run(path.parent, results)
 
 
 def read_all(root: Path) -> list[Run]:
-    """Return the runs in a folder and those below it, and print each results.json that is skipped."""
+    """Return the runs in a file of `as_lines`, or in and below a folder. Print each results.json skipped."""
+    if root.is_file():
+        return _from_lines(root)
     if not root.is_dir():
-        raise ValueError(f"There is no folder {root}.")
+        raise ValueError(f"There is no folder {root}, nor such a file.")
     runs = []
     for path in sorted(root.rglob(NAME)):
         try:
@@ -89,24 +102,50 @@ def read_all(root: Path) -> list[Run]:
             else:
                 print(f"Skipped: {path} is from a job that failed before it could train.")
         except ForeignResults as error:
-            if error.command != "smd-compare":
+            if error.command not in ("smd-compare", "smd-study"):
                 print(f"Skipped: {error}")
     if not runs:
         raise ValueError(f"{root} holds no results of smd-train.")
     return runs
 
 
+def as_lines(runs: Iterable[Run]) -> str:
+    """Return runs as JSON Lines: the results.json of each, with only the last epoch of its history."""
+    short = (run.results | {"history": run.results["history"][-1:]} for run in runs)
+    return "".join(json.dumps(own, separators=(",", ":")) + "\n" for own in short)
+
+
+def _from_lines(path: Path) -> list[Run]:
+    runs = []
+    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
+        if line.strip() and (run := _as_run(path, parse(line, "smd-train", f"Line {number} of {path}"))):
+            runs.append(run)
+    if not runs:
+        raise ValueError(f"{path} holds no results of smd-train.")
+    return runs
+
+
 def settings(config: Mapping[str, Any], prefix: str = "") -> Settings:
     """Return the options that decide a run's result, by their dotted names."""
     flat: Settings = {}
+    added = _ADDED | _ADDED_TO_MODELS.get(config.get("_target_", ""), {})
     for key, value in config.items():
-        if (name := f"{prefix}{key}") in INCIDENTAL or (name, value) in _ADDED.items():
+        if (name := f"{prefix}{key}") in INCIDENTAL or (name, value) in added.items():
             continue
         if isinstance(value, Mapping):
             flat |= settings(value, f"{name}.")
         else:
             flat[name] = json.dumps(value) if isinstance(value, list) else value
     return flat
+
+
+def removes_channels(options: Settings) -> bool:
+    """Return whether the potential or the baseline aims at fewer channels."""
+    if baseline := options.get("baseline._target_"):
+        return baseline.rpartition(".")[2] in _CHANNEL_BASELINES
+    return {"potential.steps", "potential.share"} <= options.keys() and options.get(
+        "potential.by"
+    ) == "channel"
 
 
 def differences(*several: Settings) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from operator import is_
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from smd.potentials.base import Potential
 
 _PROBE_ELEMENTS = 2**22
-_Kind = TypeVar("_Kind", bound="Potential")
 
 
 def as_array(given: ArrayLike | Tensor) -> NDArray[np.float64]:
@@ -58,7 +57,7 @@ def attributes(potential: object) -> list[Any]:
     return found + [inner for value in found if hasattr(value, "mirror") for inner in attributes(value)]
 
 
-def replaced(potential: _Kind, changes: dict[str, Any]) -> _Kind:
+def replaced[Kind: "Potential"](potential: Kind, changes: dict[str, Any]) -> Kind:
     """Return a shallow copy with other attributes, which its constructor does not check."""
     twin = object.__new__(type(potential))
     vars(twin).update(vars(potential) | changes)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from torch import Tensor
 from smd.potentials.base import Potential, Units
 from smd.potentials.series import grown, reach, root_order, rough_root
 
-Array = TypeVar("Array", Tensor, np.ndarray)
 _FEW = 1000  # numbers, up to which NumPy's cheaper calls outweigh its slower arithmetic
 
 
@@ -126,7 +125,7 @@ def _advance_root(order: int, w: Tensor, z: Tensor, change: Tensor, units: Units
     return torch.where(moved == z, w, followed)
 
 
-def _solve_prox(library: Any, v: Array, t: Array, power: float) -> Array:
+def _solve_prox[Array: (Tensor, np.ndarray)](library: Any, v: Array, t: Array, power: float) -> Array:
     """Solve w + t·w^power = |v| for u = log w, in torch or NumPy.
 
     The logarithm of the left side is convex in u, so Newton's method descends to the root

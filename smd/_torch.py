@@ -3,12 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def layout_guard(tensors: Sequence[Tensor]) -> Callable[..., bool]:
@@ -55,10 +53,10 @@ def address_guard(tensors: Sequence[Tensor]) -> Callable[[list[Any]], bool]:
     return check
 
 
-def outside_compiler(function: _Function) -> _Function:
+def outside_compiler[Function: Callable[..., Any]](function: Function) -> Function:
     """Keep torch.compile out of a function. The public decorator would import the compiler at once."""
     disable = _find("torch._compile", "_disable_dynamo") or torch.compiler.disable
-    return cast(_Function, disable(function))
+    return cast(Function, disable(function))
 
 
 def version_of(tensor: Tensor) -> object:

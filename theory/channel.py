@@ -67,7 +67,8 @@ class Channel:
 
     def slopes(self, values: Array) -> Array:
         """Return the derivative in v of a function that is smooth within each panel."""
-        return (values - values[:, :1]) @ _TO_SLOPES / self._halves
+        slopes: Array = (values - values[:, :1]) @ _TO_SLOPES / self._halves
+        return slopes
 
     def roughness(self, values: Array) -> Array:
         """Return how far a function is from a polynomial on each panel."""

@@ -46,17 +46,18 @@ def run(config: DictConfig, report: Report) -> None:
     pixels, labels = rng.integers(0, 256, (count, _SIDE, _SIDE, 3), np.uint8), np.arange(count) % _CLASSES
     data = images.from_arrays(pixels, labels, pixels[:1], labels[:1])
 
-    def options(compiled: bool) -> DictConfig:
+    def options(compiled: bool | str) -> DictConfig:
         chosen = [f"model={config.network}", f"compile={compiled}"]
-        return compose("train", [*chosen, "potential=l3", "validation=0", "epochs=1000"])
+        return compose("train", [*chosen, "potential=l3", "validation=0", "epochs=1"])
 
-    def ours(compiled: bool) -> Callable[[], object]:
+    def ours(compiled: bool | str) -> Callable[[], object]:
         return partial(Trainer(options(compiled), data, device, precision).train_epoch, 1, lambda: None)
 
+    torch.backends.cudnn.benchmark = True  # as smd-train sets it
     # One after another, because on a CPU `smd-train` changes how the whole process allocates.
     makers: dict[str, Callable[[], Callable[[], object]]] = {
         _USUAL: lambda: _UsualScript(options(False), data, device).epoch,
-        "smd-train": partial(ours, False),
+        "smd-train": partial(ours, "auto"),  # which never compiles for a run of one epoch
     }
     if can_gain(device) if config.compiled == "auto" else config.compiled:
         makers["smd-train, compiled"] = partial(ours, True)

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from smd.experiments.compare.intervals import estimate
 from smd.experiments.compare.rows import Row
+from smd.experiments.compare.sizes import accuracy_by_size
 from smd.experiments.drawing import as_accuracy_axis
 
 _LINES = ("-", "--", ":", "-.")
@@ -24,6 +25,7 @@ def figures(rows: list[Row]) -> Iterator[tuple[str, Figure]]:
         "histograms": _histograms(rows, styles),
         "pruning": _compression(rows, styles, "pruned", "weights pruned"),
         "bits": _compression(rows, styles, "bits", "bits a weight"),
+        "sizes": accuracy_by_size(rows),
     }
     for name, figure in drawn.items():
         if figure:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
-from smd.experiments.runs import Run, Settings, differences, is_under, read_all, settings
+from smd.experiments.runs import Run, Settings, differences, is_under, read_all, removes_channels, settings
 
-T = TypeVar("T")
 Level = tuple[str, str] | None  # such as ("pruned", "0.9"), or None for the weights as trained
 
 _PER_RUN = ("seed", "pruned", "bits")  # they change neither the recipe nor the data
@@ -41,7 +40,7 @@ class Row:
     Attributes:
         name: The preset, and any of its arguments that set it apart from a namesake.
         conditions: The model, data and other options, where they differ between rows.
-        chosen: The setting that validation picked.
+        chosen: The setting that validation picked, without the seeds that picked it if it has others.
         tried: All that it was picked from.
         picked: The chosen values of the options that were varied.
         unpicked: Whether there were several settings and no validation split to pick one by.
@@ -53,6 +52,20 @@ class Row:
     tried: list[Setting]
     picked: Settings
     unpicked: bool = False
+
+    @property
+    def target(self) -> Hashable:
+        """The sparsity or grid that its potential or its baseline trains to, or None."""
+        options, group = self.chosen.options, "baseline" if self.is_baseline else "potential"
+        if not (self.is_baseline or "potential.steps" in options):
+            return None
+        sizes = [options.get(f"{group}.{key}") for key in ("share", "block", "bits")]
+        return *sizes, removes_channels(options)
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether it is one of the usual ways to train a compressed model."""
+        return "baseline._target_" in self.chosen.options
 
     @property
     def label(self) -> str:
@@ -79,7 +92,8 @@ def rows(runs: Sequence[Run], tune: Sequence[str], level: Level = None) -> list[
         best = _pick(tried, level)
         for chosen in [best] if best else tried:
             picked = {key: chosen.options[key] for key in varied if _is_shown(key, chosen, every)}
-            found.append(Row(name, conditions, chosen, tried if best else [chosen], picked, not best))
+            rivals = tried if best else [chosen]
+            found.append(Row(name, conditions, _fresh(chosen, rivals), rivals, picked, not best))
     return found
 
 
@@ -105,6 +119,11 @@ def tuned_config(folder: Path, config: Mapping[str, Any], name: str) -> dict[str
     return dict(row.chosen.runs[0].results["config"])
 
 
+def validation_score(run: Run) -> float:
+    """Return the validation accuracy of a run that has ended, which is 0 if it diverged."""
+    return 0.0 if run.status == "diverged" else float(run.results["validation_accuracy"])
+
+
 def describe(options: Settings) -> str:
     """Return options as they would be typed."""
     return " ".join(f"{key.removeprefix('optimizer.')}={value}" for key, value in options.items())
@@ -115,6 +134,7 @@ def _pick(tried: list[Setting], level: Level) -> Setting | None:
 
     They are compared on the seeds that all of them have, so that running more seeds of the winner
     cannot hand the lead to one lucky run. A diverged run scores 0, and a fitted one beats any other.
+    Of two that tie, the one with more seeds wins.
     """
     usable = [own for own in tried if own.scored]
     if len(usable) < 2:
@@ -123,14 +143,27 @@ def _pick(tried: list[Setting], level: Level) -> Setting | None:
         return None
     if level and not all(own.accuracies("validation", level) for own in usable):
         raise ValueError(f"Some runs have no validation accuracy at {'='.join(level)} to pick by.")
-    shared = set.intersection(*({run.settings["seed"] for run in own.runs if run.ended} for own in usable))
+    shared = _shared_seeds(usable)
 
-    def merit(setting: Setting) -> tuple[bool, float]:
+    def merit(setting: Setting) -> tuple[bool, float, int]:
         runs = [run for run in setting.runs if run.ended and (run.settings["seed"] in shared or not shared)]
         scores = [_accuracy(run, "validation", level) if run.status != "diverged" else 0 for run in runs]
-        return all(run.status == "finished" for run in runs), fmean(x for x in scores if x is not None)
+        fitted = all(run.status == "finished" for run in runs)
+        return fitted, fmean(x for x in scores if x is not None), len(setting.runs)
 
     return max(usable, key=merit)
+
+
+def _shared_seeds(tried: list[Setting]) -> set[int]:
+    ended = [{run.settings["seed"] for run in own.runs if run.ended} for own in tried]
+    return set.intersection(*filter(None, ended)) if any(ended) else set()
+
+
+def _fresh(chosen: Setting, tried: list[Setting]) -> Setting:
+    """Leave out the seeds on which a setting won, whose luck would raise its mean, if it has others."""
+    tuning = _shared_seeds(tried)
+    fresh = Setting(chosen.options, [run for run in chosen.runs if run.settings["seed"] not in tuning])
+    return fresh if any(run.ended for run in fresh.runs) else chosen
 
 
 def _accuracy(run: Run, split: str, level: Level) -> float | None:
@@ -202,7 +235,7 @@ def _told_apart(titles: list[str], options: list[Settings]) -> list[str]:
     ]
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+def _grouped[T](items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -25,6 +25,7 @@ _TITLES = {
     "test_accuracy": "test %",
     "over_sgd": "over SGD",
     "over_adamw": "over AdamW",
+    "over_rival": "over best rival",
     "zeros": "zeros %",
     "bytes": "bytes",
     "pruned_90": "90% pruned",
@@ -46,6 +47,7 @@ def records(rows: list[Row]) -> list[Record]:
             "test_accuracy": estimate(test),
             "over_sgd": _lead(row, peers, _REFERENCES["over_sgd"]),
             "over_adamw": _lead(row, peers, _REFERENCES["over_adamw"]) if on_adamw else None,
+            "over_rival": _lead_over_rivals(row, peers),
             **{key: estimate(row.chosen.accuracies("test", level)) for key, level in _LEVELS.items()},
         }
         record: Record = {"name": row.name, "conditions": row.conditions, "settings": describe(row.picked)}
@@ -64,6 +66,14 @@ def _lead(row: Row, peers: list[Row], names: tuple[str, ...]) -> Estimate | None
     if reference is None or reference is row or reference.unpicked:
         return None
     return difference(row.chosen.accuracies("test"), reference.chosen.accuracies("test"))
+
+
+def _lead_over_rivals(row: Row, peers: list[Row]) -> Estimate | None:
+    """Return the lead of a potential with a target over the most accurate baseline with the same target."""
+    rivals = [own.chosen.accuracies("test") for own in peers if own.is_baseline and own.target == row.target]
+    if row.is_baseline or not any(rivals):
+        return None
+    return difference(row.chosen.accuracies("test"), max(filter(None, rivals), key=fmean))
 
 
 def table(found: list[Record]) -> tuple[list[str], list[list[str]]]:
@@ -92,7 +102,7 @@ def _cell(record: Record, key: str) -> str:
     if f"{key}_margin" not in record:
         return str(record[key])
     mean, margin = record[key], record[f"{key}_margin"]
-    return f"{100 * mean:{'+' if key in _REFERENCES else ''}.2f}" + (
+    return f"{100 * mean:{'+' if key.startswith('over_') else ''}.2f}" + (
         "" if margin is None else f" ± {100 * margin:.2f}"
     )
 

@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from smd.experiments.compare.rows import validation_score
 from smd.experiments.report import Report, plain
 from smd.experiments.runs import Run, differences, read, settings
 from smd.experiments.train import options, ranks, sweep
@@ -76,7 +77,7 @@ def _earlier_run(folder: Path) -> Run | None:
 def _score(ended: Run | None) -> float | None:
     if ended is None or "validation_accuracy" not in ended.results:
         return None
-    return 0.0 if ended.status == "diverged" else float(ended.results["validation_accuracy"])
+    return validation_score(ended)
 
 
 def _change_since(earlier: Run, code: dict[str, str], data_checksum: str) -> str | None:

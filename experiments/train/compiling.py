@@ -26,12 +26,14 @@ class Compiler:
     """Runs a function as it is, until this process's work on one kind of model repays compiling it.
 
     That work is what earlier runs of a sweep took, and what this run has left. Once compiled, later runs
-    of the same kind start so, and find the code in torch's cache.
+    of the same kind start so, and find the code in torch's cache. With `graphs`, torch records CUDA graphs.
     """
 
-    def __init__(self, function: Score, kind: str, mode: bool | str, device: torch.device) -> None:
+    def __init__(
+        self, function: Score, kind: str, mode: bool | str, device: torch.device, graphs: bool = False
+    ) -> None:
         self._eager, self._kind, self._required, self._epochs = function, kind, mode is True, 0
-        self._graphs = device.type == "cuda" and ranks.count() == 1
+        self._graphs = graphs
         self._optimised: Score | None = None
         self._undecided = mode == "auto" and can_gain(device) and kind not in _failed
         if self._required or (self._undecided and kind in _compiled):

@@ -1,5 +1,6 @@
 """The trained weights: their distribution, their size, and the accuracy left after compressing them."""
 
+import io
 from collections.abc import Callable
 from typing import Any
 
@@ -37,15 +38,22 @@ def histogram(model: nn.Module) -> dict[str, Any]:
 
 
 def accuracy_after(trainer: Trainer, change: Callable[[nn.Module], None]) -> dict[str, float]:
-    """Return the accuracies with the inner weights changed and batch norm recalibrated. Then undo both."""
+    """Return accuracies and bytes with the inner weights changed and batch norm recalibrated. Undo both."""
     model = trainer.model
     saved = {key: value.clone() for key, value in model.state_dict().items()}
     # As matrices, which `compress` does not take for biases even in a model that has only vectors.
     change(nn.ParameterList(torch.atleast_2d(weight.detach()) for weight in inner_weights(model)))
     trainer.recalibrate()
     accuracies = {f"{split}_accuracy": trainer.evaluate(split)[1] for split in trainer.feed.held_out}
+    accuracies["bytes"] = file_bytes(model)
     model.load_state_dict(saved)
     return accuracies
+
+
+def file_bytes(model: nn.Module) -> int:
+    """Return the size of the file that `compress.save` would write."""
+    compress.save(model, file := io.BytesIO())
+    return file.tell()
 
 
 def size(model: nn.Module, exclude: list[str]) -> dict[str, Any]:

@@ -33,7 +33,8 @@ class Feed:
         self.held_out = [split for split in self.sizes if split != "train"]
         self._positions = {split: positions.to(home) for split, positions in chosen.items()}
         train, test = ((own.pixels.to(home), own.labels.to(home)) for own in (data.train, data.test))
-        self._sources = {"train": train, "validation": train, "test": test}
+        labels = _mislabelled(data.train.labels, chosen["train"], config.label_noise, len(data.classes))
+        self._sources = {"train": (train[0], labels.to(home)), "validation": train, "test": test}
         # As whole images, since broadcasting over three channels is several times slower on a CPU.
         shape = data.train.pixels.shape[1:]
         self._mean, self._std = (x.expand(shape).contiguous().to(device) for x in data.statistics)
@@ -53,32 +54,38 @@ class Feed:
         flips = config.augment and config.flip and not is_table
         self._rows, self._columns = rows, torch.cat([columns, columns.flip(1)]) if flips else columns
         self._alternates = flips and config.flip == "alternating"
+        cuts = config.augment and config.cutout and not is_table
+        self._holes = [_stretches(length, config.cutout).to(device) for length in sides] if cuts else []
 
     def epoch(self, seed: int, number: int = 0) -> Iterator[Batch]:
-        """Yield this process's part of each full batch: shuffled, and each image shifted and flipped.
+        """Yield this process's part of each full batch: shuffled, and each image augmented.
 
         Alternating flips (Jordan, "94% on CIFAR-10 in 3.29 Seconds", 2024) follow the epoch's `number`.
         """
         count, generator = self.sizes["train"], torch.Generator().manual_seed(seed)
         positions = self._positions["train"]
         positions = positions[torch.randperm(count, generator=generator).to(positions.device)]
-        rows, columns = (
+        rows, columns, *centres = (
             torch.randint(len(lines), (count,), generator=generator).to(self._device)
-            for lines in (self._rows, self._columns)
+            for lines in (self._rows, self._columns, *self._holes)
         )
         if self._alternates:
             shifts = len(self._columns) // 2
             columns = columns % shifts + shifts * ((positions.to(self._device) + number) % 2)
         for start in range(0, self.steps * self.batch_size, self.batch_size):
-            own, row, column = (
-                ranks.share(x[start : start + self.batch_size]) for x in (positions, rows, columns)
+            own, row, column, *centre = (
+                ranks.share(x[start : start + self.batch_size]) for x in (positions, rows, columns, *centres)
             )
             pixels, labels = self._fetch("train", own)
             if len(self._rows) * len(self._columns) > 1:
                 places = self._rows[row, :, None] * pixels.shape[2] + self._columns[column, None, :]
                 flat = pixels.flatten(1, 2)
                 pixels = flat.gather(1, places.view(len(flat), -1, 1).expand_as(flat)).view_as(pixels)
-            yield self._standardised(pixels), labels
+            images = self._standardised(pixels)
+            if self._holes:
+                down, across = (lines[place] for lines, place in zip(self._holes, centre, strict=True))
+                images.masked_fill_(down[:, None, :, None] & across[:, None, None, :], 0)
+            yield images, labels
 
     def plain(self, split: str) -> Iterator[Batch]:
         """Yield this process's part of a split, as it is."""
@@ -100,6 +107,20 @@ class Feed:
 def _fits(size: int, device: torch.device) -> bool:
     """Return whether so many bytes leave the model most of the device's memory."""
     return device.type == "cuda" and size < free_memory(device) / 4
+
+
+def _mislabelled(labels: Tensor, positions: Tensor, share: float, classes: int) -> Tensor:
+    """Return the labels with a share of those at some positions moved to another class, whatever the seed."""
+    generator, changed = torch.Generator().manual_seed(0), labels.clone()
+    wrong = positions[torch.randperm(len(positions), generator=generator)[: round(share * len(positions))]]
+    changed[wrong] += torch.randint(1, max(classes, 2), wrong.shape, generator=generator)
+    return changed % classes
+
+
+def _stretches(length: int, side: int) -> Tensor:
+    """Return, for each centre, which lines of an image a cutout covers (DeVries and Taylor, 2017)."""
+    offsets = torch.arange(length) - torch.arange(length)[:, None] + side // 2
+    return (offsets >= 0) & (offsets < side)
 
 
 def _shifted_lines(length: int, shift: int) -> Tensor:

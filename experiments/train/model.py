@@ -1,17 +1,20 @@
 """The networks, and building the one that a configuration names."""
 
 import inspect
+from collections import OrderedDict
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import torch
 import torchvision
-from hydra.utils import instantiate
+from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig
 from torch import Tensor, nn
+from torchvision.models.resnet import BasicBlock
 
 from smd.experiments.checks import as_count
+from smd.experiments.train.fast_cnn import fast_cnn
 
 _CLASSES, _CHANNELS = ("classes", "num_classes"), ("channels", "in_channels", "in_chans")
 _FEATURES = ("features", "num_features", "in_features", "input_dim")
@@ -45,15 +48,27 @@ def build(config: DictConfig, classes: int, shape: tuple[int, ...]) -> nn.Module
     return model
 
 
-def resnet18(classes: int, channels: int = 3) -> nn.Module:
-    """Return ResNet-18 for small images: a 3×3 stem, no max-pool, and torch's default convolution init."""
-    model: nn.Module = torchvision.models.resnet18(num_classes=classes)
-    model.conv1 = nn.Conv2d(channels, 64, kernel_size=3, padding=1, bias=False)
-    model.maxpool = nn.Identity()
-    for module in model.modules():
-        if isinstance(module, nn.Conv2d):
-            module.reset_parameters()
-    return model
+def is_static(config: DictConfig) -> bool:
+    """Return whether a model is known to launch the same kernels for every batch of one shape."""
+    return get_object(config._target_) in (fast_cnn, resnet18, small_cnn)
+
+
+def resnet18(classes: int, channels: int = 3, width: int = 64) -> nn.Module:
+    """Return ResNet-18 for small images: a 3×3 stem, no max-pool, and torch's default convolution init.
+
+    The first stage has `width` channels. The weights have the names of torchvision's.
+    """
+    stem = nn.Conv2d(channels, as_count("model.width", width), 3, padding=1, bias=False)
+    layers = OrderedDict[str, nn.Module](conv1=stem, bn1=nn.BatchNorm2d(width), relu=nn.ReLU(inplace=True))
+    layers["layer1"] = nn.Sequential(BasicBlock(width, width), BasicBlock(width, width))
+    for stage in (2, 3, 4):
+        inputs, width = width, 2 * width
+        shortcut = nn.Sequential(nn.Conv2d(inputs, width, 1, 2, bias=False), nn.BatchNorm2d(width))
+        layers[f"layer{stage}"] = nn.Sequential(
+            BasicBlock(inputs, width, 2, shortcut), BasicBlock(width, width)
+        )
+    layers.update(avgpool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), fc=nn.Linear(width, classes))
+    return nn.Sequential(layers)
 
 
 def small_cnn(classes: int, channels: int = 3, width: int = 32) -> nn.Module:

@@ -9,6 +9,8 @@ from torch.optim import Optimizer
 
 from smd import group_parameters
 from smd._weights import chosen_weights
+from smd.experiments.report import plain
+from smd.experiments.runs import removes_channels, settings
 from smd.experiments.train import options
 
 
@@ -18,7 +20,7 @@ def build_optimizer(config: DictConfig, model: nn.Module, steps: int, example_in
     scope: dict[str, Any] = {"exclude": options.levels(config, "exclude")}
     if (options.has_target(config) or config.baseline is not None) and not chosen_weights(model, **scope):
         raise ValueError(f"exclude={config.exclude} leaves the model no weights to compress. Try exclude=[].")
-    if options.removes_channels(config):
+    if removes_channels(settings(plain(config))):
         scope["example_input"] = example_input
     if config.baseline is not None:
         baseline = instantiate(config.baseline, _partial_=True, _convert_="all")

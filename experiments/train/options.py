@@ -15,7 +15,6 @@ from smd.experiments.runs import is_under
 from smd.experiments.train.precision import PRECISIONS
 
 _MIRROR_OPTIMIZERS = ("smd.SMD", "smd.MirrorAdamW")
-_CHANNEL_BASELINES = ("narrow", "torch_pruning")
 
 
 def overrides(config: DictConfig | None = None) -> list[Override]:
@@ -32,13 +31,6 @@ def takes_potential(config: DictConfig) -> bool:
 def has_target(config: DictConfig) -> bool:
     """Return whether the potential trains to a sparsity or a grid, over a number of steps."""
     return config.potential is not None and "steps" in config.potential
-
-
-def removes_channels(config: DictConfig) -> bool:
-    """Return whether the potential or the baseline aims at fewer channels."""
-    if config.baseline is not None:
-        return config.baseline._target_.rpartition(".")[2] in _CHANNEL_BASELINES
-    return has_target(config) and "share" in config.potential and config.potential.get("by") == "channel"
 
 
 def completed(config: DictConfig) -> DictConfig:
@@ -85,10 +77,10 @@ def _name(group: str, given: list[Override]) -> str:
 def check(config: DictConfig, swept: list[str]) -> None:
     """Raise for an option that is out of range, before any work is done."""
     require_counts(config, "epochs", "batch_size")
-    for key in ("seed", "shift"):
+    for key in ("seed", "shift", "cutout"):
         if type(config[key]) is not int or not 0 <= config[key] < 2**32:
             raise ValueError(f"{key} must be a whole number from 0 up, got {config[key]!r}.")
-    for key in ("warmup", "validation", "label_smoothing"):
+    for key in ("warmup", "validation", "label_noise", "label_smoothing"):
         require_number(config, key, 0, 1)
     require_choice(config, "precision", PRECISIONS)
     require_choice(config, "schedule", ("linear", "constant"))

@@ -2,15 +2,12 @@
 
 import atexit
 import os
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from smd.experiments.checks import choose_device
-
-T = TypeVar("T")
 
 
 def count() -> int:
@@ -41,7 +38,7 @@ def device(name: str) -> torch.device:
     return chosen
 
 
-def from_first(value: T) -> T:
+def from_first[T](value: T) -> T:
     """Return the first process's value, so that all act on one clock and one view of the disk."""
     values = [value]
     if count() > 1:

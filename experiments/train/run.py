@@ -17,11 +17,11 @@ from tqdm import tqdm
 
 from smd import compress
 from smd.experiments.console import WIDTH
-from smd.experiments.report import Report
-from smd.experiments.runs import Run
+from smd.experiments.report import Report, plain
+from smd.experiments.runs import Run, removes_channels, settings
 from smd.experiments.train import options, ranks
 from smd.experiments.train.checkpoint import Checkpoint
-from smd.experiments.train.compression import accuracy_after, histogram, size
+from smd.experiments.train.compression import accuracy_after, file_bytes, histogram, size
 from smd.experiments.train.hparams import hyperparameters
 from smd.experiments.train.images import Dataset
 from smd.experiments.train.journal import Journal, curves
@@ -164,6 +164,8 @@ def _compressed(config: DictConfig, trainer: Trainer, show: bool) -> dict[str, A
     changes = [("pruned", own, partial(prune, share=own)) for own in options.levels(config, "pruned")]
     changes += [("bits", own, partial(quantize, bits=own)) for own in options.levels(config, "bits")]
     results: dict[str, Any] = {"pruned": {}, "bits": {}, "histogram": histogram(trainer.model)}
+    if changes:
+        results["bytes"] = file_bytes(trainer.model)
     for kind, level, change in tqdm(changes, "compressing", leave=False, disable=not show):
         results[kind][f"{level:g}"] = accuracy_after(trainer, change)
     return results
@@ -172,7 +174,7 @@ def _compressed(config: DictConfig, trainer: Trainer, show: bool) -> dict[str, A
 def _save_compressed(config: DictConfig, trainer: Trainer, checkpoint: Checkpoint) -> dict[str, Any]:
     """Write the model without its dead channels, and return what it reached."""
     model = trainer.model
-    if options.removes_channels(config):
+    if removes_channels(settings(plain(config))):
         with warnings.catch_warnings(action="ignore"):  # a network that was narrow from the start has none
             model = compress.shrink(model, trainer.example_input)
     return size(model, options.levels(config, "exclude")) | {"bytes": checkpoint.save_compressed(model)}

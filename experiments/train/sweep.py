@@ -30,7 +30,7 @@ class Sweep(SweepCallback):
         varying = [*planned, *(override for override in given if override.is_sweep_override())]
         swept = list(dict.fromkeys(override.key_or_group for override in varying))
         fixed = [own.input_line for own in given if not is_under(own.key_or_group, [*swept, *INCIDENTAL])]
-        name = f"sweep-{_digest([config.hydra.job.config_name, *sorted(swept), *sorted(map(str, fixed))])}"
+        name = f"sweep-{digest([config.hydra.job.config_name, *sorted(swept), *sorted(map(str, fixed))])}"
         known = {"name": name, "swept": swept, "mixed": mixed_options(varying), "began": time.time()}
         OmegaConf.get_cache(config)["smd"] = known
         super().on_multirun_start(config, **kwargs)
@@ -41,6 +41,11 @@ def facts(config: DictConfig) -> dict[str, Any]:
     """Return the sweep's `name`, its `swept` and `mixed` options and when it `began`, or a single run's."""
     single_run = {"name": "", "swept": [], "mixed": [], "began": time.time()}
     return OmegaConf.get_cache(config).get("smd") or single_run
+
+
+def join(config: DictConfig, name: str, began: float) -> None:
+    """Make a single run share its deadline and its data with the others that began at that time."""
+    OmegaConf.get_cache(config)["smd"] = facts(config) | {"name": name, "began": began}
 
 
 def _sweep_name(*, _root_: DictConfig) -> str:
@@ -55,12 +60,12 @@ def _run_name(*, _root_: DictConfig) -> str:
         swept = [key for key in swept if not is_under(key, ["potential"])]
     elif "optimizer" in swept and "potential" in swept:
         swept = [key for key in swept if key != "optimizer"]
-    name = _file_name(",".join(f"{key.removeprefix('optimizer.')}={values[key]}" for key in swept))
+    name = file_name(",".join(f"{key.removeprefix('optimizer.')}={values[key]}" for key in swept))
     try:
         wanted = settings(plain(options.completed(_root_)))
     except Exception:  # the job meets it again, and reports it
         return name
-    folder, other_name = Path(_root_.hydra.sweep.dir), f"{name},{_digest(sorted(wanted.items()))}"
+    folder, other_name = Path(_root_.hydra.sweep.dir), f"{name},{digest(sorted(wanted.items()))}"
     taken = (folder / other_name).exists() or _holds_another(folder / name, wanted)
     return other_name if ranks.from_first(taken) else name
 
@@ -73,12 +78,14 @@ def _holds_another(folder: Path, wanted: Settings) -> bool:
     return other is not None and bool(differences(other.settings, wanted))
 
 
-def _file_name(text: str) -> str:
+def file_name(text: str) -> str:
+    """Return a text as the name of a folder, with a digest if it had to change."""
     safe = re.sub(r"[^\w.,=+-]", "_", text, flags=re.ASCII)[:_LONGEST_NAME]
-    return (safe or "run") if safe == text else f"{safe},{_digest(text)}"
+    return (safe or "run") if safe == text else f"{safe},{digest(text)}"
 
 
-def _digest(item: object) -> str:
+def digest(item: object) -> str:
+    """Return eight characters that stand for an item."""
     return hashlib.sha256(repr(item).encode()).hexdigest()[:8]
 
 

@@ -19,8 +19,9 @@ from smd.experiments.train.compiling import Compiler, Score
 from smd.experiments.train.fast_cnn import Whitening
 from smd.experiments.train.feed import Feed
 from smd.experiments.train.images import Dataset
-from smd.experiments.train.model import build
+from smd.experiments.train.model import build, is_static
 from smd.experiments.train.optimizers import build_optimizer
+from smd.experiments.train.replay import Replay
 from smd.experiments.train.room import counting_weights, make_room
 
 _WHITENING_IMAGES, _CALIBRATION_IMAGES = 2000, 2560
@@ -75,7 +76,11 @@ class Trainer:
                 precision,
             )
         )
-        self._score = Compiler(_score, kind, config.compile, device)
+        graphs = device.type == "cuda" and ranks.count() == 1 and config.compile is not False
+        # Any other model might branch on its data, which only torch.compile's own graphs would notice.
+        replays = graphs and is_static(config.model)
+        self._score = Compiler(_score, kind, config.compile, device, graphs and not replays)
+        self._step = Replay(self._backpropagate, self.model) if replays else self._backpropagate
 
     def train_epoch(self, epoch: int, on_step: Callable[[], object]) -> list[Step]:
         """Train for an epoch, counted from 1. The figures leave the device at its end, so no step waits."""
@@ -88,7 +93,7 @@ class Trainer:
             rates.append(self._rate(step))
             for group in self.optimizer.param_groups:
                 group["lr"] = rates[-1]
-            figures.append(self._score.run(self._backpropagate, images, labels))
+            figures.append(self._score.run(self._step, images, labels))
             self.optimizer.step()
             on_step()
         self.optimizer.zero_grad()

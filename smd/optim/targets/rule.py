@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +17,6 @@ from smd.optim.rule import Inputs, blank_program
 from smd.optim.scalars import SCHEDULE
 from smd.potentials.target import Target, progress_at
 
-Kind = TypeVar("Kind", bound=Target)
 Map = Callable[[Tensor], Tensor]
 
 # Another device, or another number of ranks, sums a grid's scale in another order. That is no edit.
@@ -32,7 +31,7 @@ class InputAxis(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class TargetRule(ABC, Generic[Kind]):
+class TargetRule[Kind: Target](ABC):
     """One step towards a target, with everything fixed that decides the form of a kernel.
 
     Attributes:

@@ -14,6 +14,7 @@ NUMBERED = from_arrays(**SOURCE | {"y_train": np.arange(96)})
 
 def feed(data=NUMBERED, device="cpu", **changes):
     options = {"validation": 0, "samples": None, "batch_size": 96, "augment": True, "flip": True, "shift": 4}
+    options |= {"cutout": 0, "label_noise": 0}
     return Feed(data, DictConfig(options | changes), torch.device(device))
 
 
@@ -51,6 +52,24 @@ def test_validation_images_are_never_trained_on():
     trained, held = labels_of(own.epoch(seed=1)), labels_of(own.plain("validation"))
     assert (len(held), sorted(trained + held)) == (24, list(range(96)))
     assert set(labels_of(own.epoch(seed=2))) == set(trained)
+
+
+@pytest.mark.parametrize("side", [3, 6])
+def test_cutout_blanks_a_square_that_may_reach_over_the_border(side):
+    ((whole, _),), ((cut, _),) = (feed(cutout=own).epoch(seed=0) for own in (0, side))
+    blank = (cut == 0).all(1)
+    assert_close(cut, whole.masked_fill(blank[:, None], 0))
+    heights, widths = blank.any(2).sum(1), blank.any(1).sum(1)
+    assert blank.sum((1, 2)).equal(heights * widths)
+    assert (heights.min(), heights.max(), widths.max()) == (side - side // 2, side, side)
+    assert not (next(feed(cutout=side).plain("train"))[0] == 0).any()
+
+
+def test_label_noise_changes_that_share_of_the_training_labels_and_no_others():
+    clean, noisy = (feed(from_arrays(**SOURCE), validation=0.25, label_noise=own) for own in (0, 0.25))
+    pairs = [[np.array(labels_of(own.plain(split))) for own in (clean, noisy)] for split in clean.sizes]
+    assert [(right != given).sum() for right, given in pairs] == [18, 0, 0]
+    assert set(pairs[0][1]) == {0, 1, 2}
 
 
 def test_each_split_keeps_the_classes_shares():

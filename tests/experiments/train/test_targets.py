@@ -123,3 +123,21 @@ def test_alternating_flips_show_each_image_both_ways_in_two_epochs(archive):
 
     assert mirrored(5, 1).sum() == 48
     assert mirrored(5, 1).equal(~mirrored(6, 2))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    "method",
+    [
+        *(f"potential={name}" for name in ("l3", "sparse", "sparse_channels", "quantized")),
+        *(f"baseline={name}" for name in ("gradual_pruning", "pat", "parq", "straight_through", "narrow")),
+        "baseline=torch_pruning",
+    ],
+)
+def test_a_replayed_cuda_graph_trains_as_plain_steps_do(run, fast, method, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    options = [*fast[:-1], method, "epochs=4", "precision=float32"]
+    plain, replayed = (run("train", *options, f"compile={flag}").folder for flag in ("false", "auto"))
+    torch.testing.assert_close(
+        *(torch.load(own / "model.pt") for own in (plain, replayed)), rtol=1e-3, atol=1e-4
+    )
