@@ -24,7 +24,7 @@ def main(arguments: list[str] | None = None) -> float:
     parser.add_argument(
         "--potential", choices=[*POTENTIALS, "sparse"], help="leave it out to train with torch's AdamW"
     )
-    parser.add_argument("--lr", type=float, default=2e-4)
+    parser.add_argument("--lr", type=float, default=1e-4)
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--save", type=Path, help="a folder for the fine-tuned model")

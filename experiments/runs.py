@@ -20,10 +20,10 @@ _ADDED = {
     "label_smoothing": 0.0,
     "label_noise": 0.0,
     "cutout": 0,
+    "model.width": None,
     "baseline": None,
     "exclude": ["first", "last"],
 }
-_ADDED_TO_MODELS = {"smd.experiments.train.model.resnet18": {"model.width": 64}}
 
 _CHANNEL_BASELINES = ("narrow", "torch_pruning")
 _ENDED = ("finished", "not_converged", "diverged")
@@ -128,9 +128,8 @@ def _from_lines(path: Path) -> list[Run]:
 def settings(config: Mapping[str, Any], prefix: str = "") -> Settings:
     """Return the options that decide a run's result, by their dotted names."""
     flat: Settings = {}
-    added = _ADDED | _ADDED_TO_MODELS.get(config.get("_target_", ""), {})
     for key, value in config.items():
-        if (name := f"{prefix}{key}") in INCIDENTAL or (name, value) in added.items():
+        if (name := f"{prefix}{key}") in INCIDENTAL or (name, value) in _ADDED.items():
             continue
         if isinstance(value, Mapping):
             flat |= settings(value, f"{name}.")

@@ -27,7 +27,9 @@ SMALL = {
     "bench": "models=mlp potentials=2 momentums=0 rounds=1 first_step=false",
     "compare": "",
 }
-SMALL_STUDY = "study.potentials=l3 study.rates=0.1 study.decays=0 study.seeds=1"
+SMALL["study"] = shlex.join(
+    [f"train='{SMALL['train']} optimizer.lr=0.1'", "plan.rows=['optimizer=sgd']", "seeds=1", "workers=1"]
+)
 
 
 def test_docstring_examples():
@@ -50,7 +52,7 @@ def commands(block):
     """Yield the name and the arguments of each of our commands in a shell block, made small."""
     for line in block.replace("\\\n", " ").splitlines():
         if found := re.search(r"(?:smd-|-m smd\.experiments\.)(\w+)(.*)", line):
-            small = (SMALL[found[1]] + f" {SMALL_STUDY}" * ("study=" in line)).split()
+            small = shlex.split(SMALL[found[1]])
             replaced = tuple(own.partition("=")[0] + "=" for own in small)
             kept = [own for own in shlex.split(found[2], comments=True) if not own.startswith(replaced)]
             last_values = [own if "[" in own else re.sub("=.*,", "=", own) for own in kept]  # of a sweep

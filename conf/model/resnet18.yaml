@@ -1,2 +1,2 @@
 _target_: smd.experiments.train.model.resnet18
-width: 64  # the channels of the first stage, which double in each of the other three
+width: null  # the channels of the first stage; null leaves it to the model, whose own is 64

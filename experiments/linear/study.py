@@ -108,6 +108,11 @@ class Study:
         self.extras: dict[str, Any] = {}
         self.settings = list(self._settings())
         for setting in self.settings:
+            if setting.problem.delta >= 1 and config.experiment != "double_descent":
+                raise ValueError(
+                    f"To interpolate, delta must be between 0 and 1, got {setting.problem.delta:g}. "
+                    "preset=double_descent goes beyond."
+                )
             if (count := config.seeds * setting.problem.delta * setting.n**2) > _MOST_FEATURES:
                 raise ValueError(
                     f"The features of {config.seeds} seeds at n={setting.n} pass the limit of 4 GiB."

@@ -23,6 +23,8 @@ _FEATURES = ("features", "num_features", "in_features", "input_dim")
 def build(config: DictConfig, classes: int, shape: tuple[int, ...]) -> nn.Module:
     """Return a model for inputs (channels, height, width) or (features,), telling it the facts it takes."""
     make, is_table = instantiate(config, _partial_=True, _convert_="all"), len(shape) == 1
+    if make.keywords.get("width", 0) is None:  # so that model._target_ can name a model that has no width
+        del make.keywords["width"]
     if is_table and make.func.__module__.startswith((f"{__package__}.", "torchvision.")):
         raise ValueError(
             f"The data are a table of {shape[0]} features, but {config._target_} takes images. "

@@ -9,7 +9,7 @@ from torchvision.datasets import cifar
 
 from tests.experiments.toys import BIN, arrays, call
 
-COMMANDS = ["bench", "compare", "kernel", "linear", "margin", "train"]
+COMMANDS = ["bench", "compare", "kernel", "linear", "margin", "study", "train"]
 ROOT = Path(__file__).parents[2]
 
 
@@ -53,7 +53,10 @@ def test_each_help_has_its_own_groups_and_every_preset_has_one_home(launch, caps
         ("kernel device=meta", "no such device"),
         ("compare", "runs has no default"),
         ("compare runs=absent", "no folder absent"),
-        (f"compare runs={ROOT}/docs/study/figure1_l10_longer tune=optimiser", "tune names optimiser"),
+        (
+            f"compare runs={ROOT}/tests/experiments/train/released_v1/sweep tune=optimiser",
+            "tune names optimiser",
+        ),
     ],
 )
 def test_a_mistake_gets_a_short_message(launch, monkeypatch, line, message):

@@ -12,7 +12,7 @@ from smd.experiments.console import format_table
 from tests.experiments.toys import first_quick, results
 
 STUDY = Path(__file__).parents[2] / "docs/study"
-COMPARE = f"runs={STUDY / 'figure1_l10_longer'}"
+COMPARE = f"runs={Path(__file__).parent / 'train/released_v1/whole'}"
 
 
 def contents(folder):
@@ -94,7 +94,7 @@ def test_a_sweep_refuses_the_folder_of_another_programs_sweep(launch, name):
 
 def test_the_studys_table_fits_80_columns_with_every_cell(run, capsys, monkeypatch):
     monkeypatch.setattr("smd.experiments.compare.command.figures", lambda rows: [])
-    markdown = (run("compare", f"runs={STUDY / 'small_cnn'}").folder / "table.md").read_text("utf-8")
+    markdown = (run("compare", f"runs={STUDY / 'resnet18.jsonl'}").folder / "table.md").read_text("utf-8")
     *printed, _ = capsys.readouterr().out.splitlines()  # the last line has a path
     assert max(map(len, printed)) <= 80
     for line in markdown.splitlines()[2:]:

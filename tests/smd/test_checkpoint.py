@@ -11,7 +11,7 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.testing import assert_close
 
-from smd import SMD
+from smd import SMD, MirrorAdamW
 from smd.potentials import ElasticNet, Hypentropy, Lp, Weighted
 from tests.cases import EVERY_KIND, SKEWED, Exponential, Powers, descend, inside, name_of, slow
 from tests.smd import ranks
@@ -105,6 +105,18 @@ def test_a_checkpoint_of_each_version_loads(file, own):
             buffer = group["momentum"] * state["momentum_buffer"] + 1 + group["weight_decay"] * dual
             expected = s * Lp(1.1).inverse((dual - group["lr"] * buffer) / (10 * s))
         assert_close(param, expected)
+
+
+@pytest.mark.parametrize("kind", [SMD, MirrorAdamW])
+def test_a_stored_checkpoint_with_anchors_and_targets_in_mid_ramp_loads(kind):
+    saved = torch.load(Path(__file__).with_name("checkpoint_v2_targets.pt"), weights_only=True)[kind.__name__]
+    params = saved["weights"]
+    optimizer = kind([{"params": [param]} for param in params], fused=False)
+    optimizer.load_state_dict(saved["optimizer"])
+    for param in params:
+        param.grad = torch.ones_like(param)
+    optimizer.step()
+    assert_close(params, saved["weights_after_a_step_on_ones"])
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")

@@ -2,8 +2,8 @@
 
 The threshold is found on the device by counting, without a sort. The pass that moves the duals counts how
 many lie below each of six candidates, which surround the last threshold plus its trend. The counts are
-summed over the group, and bracket the quantile. The next pass sets the wsixs at the bracket's upper end, so
-there are never too few zeros, and seldom too many. If there are, it is repeated after a count at eight
+summed over the group, and bracket the quantile. The next pass sets the weights at the bracket's upper end, so
+there are never too few zeros, and seldom too many. If there are, it is repeated after a count at six
 candidates inside the bracket.
 
 Each tensor keeps its own copy of the search, so the state follows the tensors into shards and checkpoints.

@@ -9,7 +9,8 @@ from scipy import stats
 from smd.experiments.compare.drawing import figures
 from smd.experiments.compare.rows import rows as rows_of
 from smd.experiments.runs import read_all
-from tests.experiments.toys import first_quick
+
+DOCS = Path(__file__).parents[3] / "docs"
 
 
 @pytest.fixture
@@ -87,7 +88,58 @@ def test_more_seeds_of_the_winner_do_not_hand_the_lead_to_one_run(add, compare):
     add("l3", 0.89, 0.5, lr=0.2)
     for seed, validation in enumerate([0.9, 0.86, 0.86]):
         add("l3", validation, 0.7, seed)
-    assert compare("settings seeds") == [("lr=0.1", 3)]
+    assert compare("settings") == [("lr=0.1",)]
+
+
+@pytest.mark.parametrize("rival", [0.8, 0.9], ids=["behind", "tied"])
+def test_the_seed_that_picked_a_setting_is_left_out_of_its_mean(add, compare, rival):
+    add("l3", rival, 0.1, lr=0.05)
+    for seed, test in enumerate([0.99, 0.5, 0.7]):
+        add("l3", 0.9, test, seed)
+    assert compare("settings seeds test_accuracy") == [("lr=0.1", 2, pytest.approx(0.6))]
+
+
+@pytest.fixture
+def compressed(add):
+    """Two methods of ours, and three rivals of which two have the same target as the first."""
+    for name, group, share, test in [
+        ("sparse share=0.9", "potential", 0.9, 0.8),
+        ("sparse share=0.5", "potential", 0.5, 0.95),
+        ("gradual", "baseline", 0.9, 0.7),
+        ("pat share=0.9", "baseline", 0.9, 0.75),
+        ("pat share=0.8", "baseline", 0.8, 0.9),
+    ]:
+        options = {"share": share, **({"steps": None} if group == "potential" else {"_target_": name})}
+        size = {"size": {"zeros": share, "bytes": round(1000 * (1 - share))}}
+        add(name, 0.5, test, extra=size, **{"potential": None, group: options})
+
+
+@pytest.mark.usefixtures("compressed")
+def test_a_target_is_set_beside_its_best_rival(compare):
+    leads = {name: lead for name, lead in compare("name over_rival") if lead is not None}
+    assert leads == {"sparse share=0.9": pytest.approx(0.05)}
+
+
+@pytest.mark.usefixtures("compressed")
+def test_the_figure_of_sizes_has_a_line_for_each_method(add, tmp_path):
+    add("sgd", 0.9, 0.9, extra={"bytes": 1000, "pruned": {"0.9": {"test_accuracy": 0.4, "bytes": 130}}})
+    figure = dict(figures(rows_of(read_all(tmp_path / "runs"), [])))["sizes"]
+    lines = {line.get_label(): line.get_xydata().tolist() for line in figure.axes[0].lines}
+    assert (lines["sparse"], lines["sgd"]) == ([[100, 0.8], [500, 0.95]], [[130, 0.4], [1000, 0.9]])
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["gradual", "pat", "sparse", "sgd"]
+
+
+@pytest.mark.usefixtures("compressed")
+def test_the_runs_as_one_file_give_the_same_table_and_a_damaged_line_is_named(run, monkeypatch):
+    monkeypatch.setattr("smd.experiments.compare.command.figures", lambda rows: [])
+    first = run("compare", "runs=runs")
+    path = first.folder / "runs.jsonl"
+    text = path.read_text()
+    path.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode() + b"\r\n")
+    assert run("compare", f"runs={path}").results["rows"] == first.results["rows"]
+    path.write_text(text[:-9])
+    with pytest.raises(SystemExit, match=r"Line 5 of .*runs.jsonl is not whole JSON"):
+        run("compare", f"runs={path}")
 
 
 def test_without_validation_nothing_is_picked(add, compare):
@@ -119,7 +171,8 @@ def test_a_potentials_own_argument_can_be_tuned(add, compare):
 
 
 def test_runs_that_did_not_finish_are_counted_but_not_averaged(add, compare):
-    add("l3", 0.8, 0.8)
+    add("l3", 0.8, 0.5)
+    add("l3", 0.8, 0.8, seed=3)
     add("l3", 0.9, 0.1, seed=1, status="running")
     add("l3", None, 0.1, seed=2, status="diverged")
     add("l3", 0.99, 0.99, lr=0.2, status="running")
@@ -218,9 +271,8 @@ def test_a_mistake_gets_a_short_message(run, tmp_path, content, option, message)
         run("compare", "runs=.", option)
 
 
-@pytest.mark.parametrize("study", first_quick(["figure1_small_cnn", "small_cnn"]))
-def test_the_studys_tables_rebuild_from_the_committed_results(run, study):
-    docs = Path(__file__).parents[3] / "docs"
-    output = run("compare", f"runs={docs / 'study' / study}")
-    assert (output.folder / "table.md").read_text("utf-8") in (docs / "study.md").read_text("utf-8")
-    assert len({row["tried"] for row in output.results["rows"]}) == 1
+@pytest.mark.parametrize("path", sorted(DOCS.glob("study/*.jsonl")), ids=lambda path: path.stem)
+def test_the_studys_accuracies_rebuild_from_the_committed_results(compare, path):
+    page = (DOCS / "study.md").read_text("utf-8")
+    for mean, margin, seeds in compare("test_accuracy test_accuracy_margin seeds", f"runs={path}"):
+        assert (f"{100 * mean:.2f} ± {100 * margin:.2f}" in page, seeds) == (True, 3)

@@ -46,3 +46,14 @@ def test_a_torchvision_model_keeps_the_names_of_its_weights():
 def test_a_model_that_does_not_fit_is_named(config, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build(DictConfig(config), 3, (3, 8, 8))
+
+
+def test_resnet18_is_torchvisions_behind_its_stem_and_narrows_in_every_layer():
+    ours, theirs = resnet18(10).eval(), torchvision.models.resnet18(num_classes=10).eval()
+    theirs.conv1, theirs.maxpool = torch.nn.Conv2d(3, 64, 3, padding=1, bias=False), torch.nn.Identity()
+    ours.load_state_dict(theirs.state_dict())
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    images = torch.randn(2, 3, 16, 16)
+    torch.testing.assert_close(ours(images), theirs(images))
+    widths = [[len(x) for x in model.parameters() if x.ndim == 4] for model in (resnet18(10, width=16), ours)]
+    assert [4 * width for width in widths[0]] == widths[1]

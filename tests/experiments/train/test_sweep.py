@@ -71,27 +71,17 @@ def test_a_sweep_out_of_time_starts_nothing_more(launch, quick):
     assert not names("runs")
 
 
-@pytest.mark.parametrize("study", ["small_cnn", "figure1_small_cnn"])
 @pytest.mark.slow
-def test_a_study_tunes_each_potential_alike_and_then_runs_the_winners(launch, run, quick, study):
-    options = [f"study={study}", *quick, "study.potentials=l3", "study.decays=0", "study.seeds=1"]
-    options += ["study.rates='1e-6,0.05'", "study.folder=runs", "epochs=6"]
+def test_more_seeds_take_the_settings_that_did_best(launch, run, quick):
+    options = ["-m", *quick, "epochs=6", "optimizer=sgd,smd", "potential=l3", "hydra.sweep.dir=runs"]
     with pytest.raises(SystemExit, match="holds no results"):
-        launch("train", *options, "stage=seeds")
-    launch("train", *options)
-    launch("train", *options, "stage=seeds")
-    assert names("runs") == [
-        f"{method},{rest}"
-        for method in ("optimizer=sgd", "potential=l3")
-        for rest in ("lr=0.05,weight_decay=0", "lr=1e-06,weight_decay=0", "seed=1")
-    ]
-    before = written("runs")
-    launch("train", *options, "stage=seeds")
-    assert written("runs") == before
+        launch("train", *options, "tuned=runs", "seed=1,2")
+    launch("train", *options, "optimizer.lr=1e-6,0.05")
+    launch("train", *options, "tuned=runs", "seed=1,2")
     rows = run("compare", "runs=runs").results["rows"]
     assert [(row["settings"], row["tried"], row["seeds"]) for row in rows] == 2 * [("lr=0.05", 2, 2)]
     with pytest.raises(SystemExit, match="no run of sgd with this epochs"):
-        launch("train", *options, "stage=seeds", "epochs=7")
+        launch("train", *options, "tuned=runs", "seed=1,2", "epochs=7")
 
 
 @pytest.fixture
@@ -215,4 +205,4 @@ def test_relative_paths_work_under_chdir(launch, quick):
     assert "potential.path.code" in results(Path("runs/seed=1"))["code"]
     assert (Path("runs/seed=1/trace").exists(), Path("trace").exists()) == (True, False)
     launch("compare", "runs=runs", "hydra.job.chdir=true", "hydra.run.dir=table")
-    assert [row["seeds"] for row in results(Path("table"))["rows"]] == [2]
+    assert [row["seeds"] for row in results(Path("table"))["rows"]] == [1]

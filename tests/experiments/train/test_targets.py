@@ -114,6 +114,7 @@ def test_whitening_decorrelates():
 def test_alternating_flips_show_each_image_both_ways_in_two_epochs(archive):
     data = load_data(OmegaConf.create({"_target_": "smd.experiments.train.data.npz", "path": archive()}), 0)
     options = {"validation": 0, "samples": None, "batch_size": 96, "shift": 0, "augment": True}
+    options |= {"cutout": 0, "label_noise": 0}
     feed = Feed(data, OmegaConf.create(options | {"flip": "alternating"}), torch.device("cpu"))
     ((plain, _),) = feed.plain("train")
 
