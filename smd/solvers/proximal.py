@@ -36,7 +36,7 @@ def prox_slopes(potential: Potential, t: float | Tensor, v: Tensor, weights: Ten
 
 
 def fenchel_gap(potential: Potential, weights: Tensor, own: Tensor, dual: Tensor) -> tuple[float, Tensor]:
-    """Bound Σ ψ(w) + ψ*(z) − w·z from above without cancellation, given the weights' `own` duals.
+    """Bound Σ ψ(w) + ψ*(z) − w·z from above without cancellation, given a `subgradient` of ψ at the weights.
 
     Where ψ′ levels off, z must first shrink into its range. The factor is returned with the bound.
     """

@@ -26,10 +26,10 @@ def test_each_help_has_its_own_groups_and_every_preset_has_one_home(launch, caps
         with pytest.raises(SystemExit, match="0"):
             launch(name, "--help")
         listed = re.search(r"== Groups.*?\n(.*?)\n\n", capsys.readouterr().out, re.DOTALL)
-        groups[name] = dict(line.split(": ") for line in listed[1].splitlines()) if listed else {}
+        groups[name] = dict(line.split(": ") for line in re.split(r"\n(?! )", listed[1])) if listed else {}
     assert (list(groups["linear"]), groups["compare"]) == (["preset", "prior", "spectrum"], {})
     assert "optimal_sparse" in groups["train"]["potential"]
-    presets = [own for found in groups.values() for own in found.get("preset", "").split(", ") if own]
+    presets = [own for found in groups.values() for own in re.split(r",\s+", found.get("preset", "")) if own]
     assert sorted(presets) == sorted(path.stem for path in ROOT.glob("conf/preset/*.yaml"))
 
 

@@ -92,4 +92,7 @@ def test_torchrun_trains_as_one_process_does_and_resumes(project, run, tmp_path)
     assert_close(torch.load(folder / "model.pt"), torch.load(alone.folder / "model.pt"))
     (history, *rest), (expected, *expected_rest) = outcome(folder), outcome(alone.folder)
     assert_close(history, expected, rtol=1e-5, atol=1e-6)
+    for levels in (*rest[1:3], *expected_rest[1:3]):
+        for measured in levels.values():
+            del measured["bytes"]  # the header's checksums have more or fewer digits
     assert rest[:3] == expected_rest[:3]

@@ -153,7 +153,10 @@ def test_optuna_maximises_the_validation_accuracy_and_a_repeat_trains_nothing(la
 
 
 @pytest.mark.slow
-def test_optuna_outlives_a_failed_trial_and_a_diverged_one_scores_0(launch, quick, out_of_memory):
+def test_optuna_outlives_a_failed_trial_and_a_diverged_one_scores_0(
+    launch, quick, out_of_memory, monkeypatch
+):
+    monkeypatch.setattr("random.choice", min)  # in order: Hydra's sweeper breaks if a grid's last trial fails
     out_of_memory.append(lambda config: config.optimizer.lr == 0.1)
     grid = ["-m", "hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_jobs=1"]
     with pytest.raises(SystemExit, match=r"1 of the jobs .*\nlr=0\.1: "):

@@ -146,7 +146,7 @@ def test_a_large_group_needs_no_temporaries_and_mostly_one_round(monkeypatch):
     optimizer, passes, run_pass = SMD(params, potential=Sparse(0.9, 15), **RECIPE), [], Batch.run_pass
     for param in params:
         param.grad = 0.01 * torch.randn_like(param)
-    for _ in range(30):
+    for _ in range(40):  # until the guess has settled after the ramp
         optimizer.step()
     monkeypatch.setattr(Batch, "run_pass", lambda *arguments: passes.append(run_pass(*arguments)))
     with PeakMemory() as meter:

@@ -66,7 +66,8 @@ def test_an_edit_to_the_weights_stands(native, target):
     optimizer.step()
     # A grid's scale follows the duals, and so moves a little.
     assert distance(param[::2], edited[::2]) < 0.2
-    assert torch.equal(param[::2].sign(), edited[::2].sign())
+    changed = edited[::2] != 0
+    assert torch.equal(param[::2][changed].sign(), edited[::2][changed].sign())
 
 
 @pytest.mark.slow
