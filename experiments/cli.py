@@ -23,7 +23,7 @@ from hydra.core.utils import env_override
 from omegaconf import DictConfig
 
 from smd.experiments import groups, sweeps
-from smd.experiments.mistakes import explain
+from smd.experiments.errors import explain
 
 Command = Callable[..., float | None]
 

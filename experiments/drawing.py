@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike, NDArray
 
-from smd.experiments.verdict import Verdict
+from smd.experiments.comparison import Comparison
 
 _COLOURS = {"optimal": "black", "l1.5": "C0", "l2": "C1", "l3": "C2", "l1": "C3", "linf": "C4"}
 
@@ -46,19 +46,21 @@ def colour(name: str, names: Sequence[str]) -> str:
     return _COLOURS.get(name) or f"C{5 + others.index(name)}"
 
 
-def by_potential(verdicts: Sequence[Verdict], **labels: object) -> dict[str, list[Verdict]]:
-    """Return the verdicts that have these labels, grouped by potential."""
-    groups: dict[str, list[Verdict]] = {}
-    for verdict in verdicts:
-        if labels.items() <= verdict.labels.items():
-            groups.setdefault(verdict.labels["potential"], []).append(verdict)
+def by_potential(comparisons: Sequence[Comparison], **labels: object) -> dict[str, list[Comparison]]:
+    """Return the comparisons that have these labels, grouped by potential."""
+    groups: dict[str, list[Comparison]] = {}
+    for comparison in comparisons:
+        if labels.items() <= comparison.labels.items():
+            groups.setdefault(comparison.labels["potential"], []).append(comparison)
     return groups
 
 
-def points(axes: Axes, x: ArrayLike, verdicts: Sequence[Verdict], less: float = 0.0, **style: Any) -> None:
+def points(
+    axes: Axes, x: ArrayLike, comparisons: Sequence[Comparison], less: float = 0.0, **style: Any
+) -> None:
     """Draw the means with their standard errors, and cross those whose runs did not all converge."""
-    means = np.array([verdict.mean - less for verdict in verdicts])
-    errors = [verdict.standard_error for verdict in verdicts]
+    means = np.array([comparison.mean - less for comparison in comparisons])
+    errors = [comparison.standard_error for comparison in comparisons]
     axes.errorbar(x, means, yerr=errors, fmt="o", markersize=4, capsize=3, **style)
-    if any(failed := [verdict.converged < verdict.runs for verdict in verdicts]):
+    if any(failed := [comparison.converged < comparison.runs for comparison in comparisons]):
         axes.plot(np.asarray(x)[failed], means[failed], "rx", markersize=12, label="not converged")

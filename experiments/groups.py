@@ -1,23 +1,40 @@
 """The config groups that belong to a command, for its `--help` and its messages.
 
-All commands share one folder, so Hydra would list them all. A preset says whose it is in a comment.
+All commands share one folder, so Hydra would list them all.
 """
 
-import re
 import textwrap
 from collections.abc import Iterable
-from importlib.resources import files
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import MissingConfigException
 from omegaconf import OmegaConf
 
+_PRESETS = {
+    "linear": (
+        "compression",
+        "concentration",
+        "convergence",
+        "double_descent",
+        "features",
+        "figure2",
+        "figure3",
+        "histograms",
+        "map",
+    ),
+    "kernel": ("descent_full", "ridge", "ridge_full"),
+    "margin": ("margin_full",),
+}
+_OWNERS = {preset: command for command, presets in _PRESETS.items() for preset in presets}
+
 
 def require_own_preset(command: str, arguments: Iterable[str]) -> None:
     """Raise if the command line names a preset of another command."""
-    for preset in (own.removeprefix("preset=") for own in arguments if own.startswith("preset=")):
-        if (owner := _owners().get(preset, command)) != command:
+    for preset in (
+        argument.removeprefix("preset=") for argument in arguments if argument.startswith("preset=")
+    ):
+        if (owner := _OWNERS.get(preset, command)) != command:
             raise ValueError(f"preset={preset} belongs to smd-{owner}.")
 
 
@@ -44,16 +61,8 @@ def _listing() -> str:
 
 
 def _own(command: str, group: str, options: Iterable[str]) -> str:
-    owners = _owners() if group == "preset" else {}
+    owners = _OWNERS if group == "preset" else {}
     return ", ".join(option for option in options if owners.get(option, command) == command)
-
-
-def _owners() -> dict[str, str]:
-    return {
-        path.name.removesuffix(".yaml"): re.findall(r"# For smd-(\w+)", path.read_text("utf-8"))[0]
-        for path in (files("smd.conf") / "preset").iterdir()
-        if path.name.endswith(".yaml")
-    }
 
 
 OmegaConf.register_new_resolver("smd.groups", _listing, replace=True)

@@ -20,6 +20,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from smd.experiments import results as results_file
 from smd.experiments.console import format_table
+from smd.potentials.atomic import replacing
 
 Writer = Callable[[BinaryIO], object]
 
@@ -161,13 +162,10 @@ def plain(config: DictConfig) -> dict[str, Any]:
 
 
 def _write_whole(path: Path, write: Writer) -> None:
-    """Replace a file in one move, so that a crash at any moment leaves the old one or the new."""
-    draft = path.with_name(f".{path.name}.smd-draft")
-    with draft.open("wb") as file:
+    for abandoned in path.parent.glob(f".{path.name}.*.smd-draft"):  # by a run that was killed
+        abandoned.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("wb") as file:
         write(file)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def filled_columns(header: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:

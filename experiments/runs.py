@@ -112,7 +112,7 @@ def read_all(root: Path) -> list[Run]:
 def as_lines(runs: Iterable[Run]) -> str:
     """Return runs as JSON Lines: the results.json of each, with only the last epoch of its history."""
     short = (run.results | {"history": run.results["history"][-1:]} for run in runs)
-    return "".join(json.dumps(own, separators=(",", ":")) + "\n" for own in short)
+    return "".join(json.dumps(results, separators=(",", ":")) + "\n" for results in short)
 
 
 def _from_lines(path: Path) -> list[Run]:
@@ -149,8 +149,8 @@ def removes_channels(options: Settings) -> bool:
 
 def differences(*several: Settings) -> list[str]:
     """Return the options on which some of these settings disagree."""
-    keys = dict.fromkeys(key for own in several for key in own)
-    return [key for key in keys if len({own.get(key, ...) for own in several}) > 1]
+    keys = dict.fromkeys(key for options in several for key in options)
+    return [key for key in keys if len({options.get(key, ...) for options in several}) > 1]
 
 
 def is_under(key: str, prefixes: Iterable[str]) -> bool:

@@ -72,7 +72,9 @@ def require_trainable(potential: Potential) -> None:
 def holds_its_centre(potential: Potential) -> bool:
     """Return whether a user's potential has its minimum at weights that it holds, as ψ(w − w₀) does."""
     if type(potential).maps_verified:  # a built-in one holds none, though `Weighted` may wrap one that does
-        return any(holds_its_centre(own) for own in vars(potential).values() if isinstance(own, Potential))
+        return any(
+            holds_its_centre(inner) for inner in vars(potential).values() if isinstance(inner, Potential)
+        )
     potential = in_float64_reach(potential)
     if not (potential.coordinate_shape() or any(isinstance(x, Tensor) for x in attributes(potential))):
         return False

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from smd.potentials.atomic import replacing
 from smd.potentials.base import Potential, require_potential
 from smd.potentials.coordinates import as_array, in_float64_reach, probes
 from smd.potentials.elastic_net import ElasticNet
@@ -47,9 +48,8 @@ def save_potential(potential: Potential, path: str | Path) -> None:
         inner = inner.potential
     if type(inner) not in BUILT_IN:
         raise TypeError(f"{type(inner).__name__} holds code, and only built-in potentials are plain data.")
-    draft = Path(f"{path}.draft")
-    draft.write_text(json.dumps(to_plain(potential), default=Tensor.tolist) + "\n", encoding="utf-8")
-    draft.replace(path)
+    with replacing(Path(path)) as draft:
+        draft.write_text(json.dumps(to_plain(potential), default=Tensor.tolist) + "\n", encoding="utf-8")
 
 
 def load_potential(path: str | Path) -> Potential:
@@ -127,12 +127,12 @@ def _require_same(data: dict[str, Any], current: Potential) -> None:
         )
 
 
-def _equal(own: Any, saved: Any) -> bool:
-    if isinstance(own, Potential) or own is None or saved is None:
-        return own is saved
-    if isinstance(own, str) or isinstance(saved, str):
-        return bool(own == saved)
-    return np.array_equal(as_array(own), as_array(saved))
+def _equal(present: Any, saved: Any) -> bool:
+    if isinstance(present, Potential) or present is None or saved is None:
+        return present is saved
+    if isinstance(present, str) or isinstance(saved, str):
+        return bool(present == saved)
+    return np.array_equal(as_array(present), as_array(saved))
 
 
 def _reduce(potential: Potential) -> tuple[type, tuple[Any, ...]]:

@@ -49,8 +49,8 @@ def rough_root(x: Tensor, order: int) -> tuple[Tensor, Tensor, Tensor]:
 
 def reach(order: int) -> tuple[float, float]:
     """Return the least and the greatest growth that `rough_root` leaves."""
-    spread = 2 ** (_BOW / 2 * (order + 1))
-    return 1 / spread - 1, spread - 1
+    ratio = 2 ** (_BOW / 2 * (order + 1))
+    return 1 / ratio - 1, ratio - 1
 
 
 def grown(root: Tensor, growth: Tensor, order: int) -> Tensor:

@@ -91,13 +91,13 @@ class Probe:
         """Return the sets that pass the test, as `tied_channels` describes them."""
         order = {name: place for place, (name, _) in enumerate(self._model.named_parameters())}
         with torch.inference_mode(False):
-            proposed = [own for own in _proposed(self._model, self._inputs) if own.count > 1]
+            proposed = [tied for tied in _proposed(self._model, self._inputs) if tied.count > 1]
         sets: list[ChannelSet] = []
-        for own in sorted(proposed, key=lambda own: min(order[member.name] for member in own.members)):
+        for tied in sorted(proposed, key=lambda tied: min(order[member.name] for member in tied.members)):
             # An odd number, which a model that splits its width into equal parts does not survive.
-            half = torch.randperm(own.count, generator=self._generator) < ((own.count - 1) // 2 | 1)
-            if not _overlaps(own, sets) and self.is_removable(own, half, ("output", "norm")):
-                sets.append(own)
+            half = torch.randperm(tied.count, generator=self._generator) < ((tied.count - 1) // 2 | 1)
+            if not _overlaps(tied, sets) and self.is_removable(tied, half, ("output", "norm")):
+                sets.append(tied)
         return sets
 
     @torch.no_grad()
@@ -141,7 +141,7 @@ def prunable(sets: Iterable[ChannelSet], weights: Mapping[str, Tensor]) -> list[
     def is_excluded(member: Member) -> bool:
         return member.role == "output" and member.name.endswith("weight") and member.name not in weights
 
-    found = [own for own in sets if not any(map(is_excluded, own.members))]
+    found = [tied for tied in sets if not any(map(is_excluded, tied.members))]
     if not found:
         raise ValueError("The model has no channels that can be removed, outside the excluded layers.")
     return found
@@ -155,7 +155,7 @@ def cut_tensors(model: nn.Module, removals: Iterable[tuple[ChannelSet, Tensor]])
         for member in channel_set.members:
             tensors: list[Tensor] = [model.get_parameter(member.name)]
             if member.role == "norm":  # the running statistics go with the gain
-                tensors += [own for own in _layer_of(model, member).buffers() if own.ndim]
+                tensors += [buffer for buffer in _layer_of(model, member).buffers() if buffer.ndim]
             for tensor in tensors:
                 gone[tensor, member.dim] = member.positions(chosen) | gone.get((tensor, member.dim), False)
     cut: dict[Tensor, Tensor] = {}
@@ -204,9 +204,9 @@ def _slices(layer: Any, produces: bool) -> list[tuple[Tensor, int, Role]]:
 
 
 def _overlaps(candidate: ChannelSet, sets: list[ChannelSet]) -> bool:
-    own = {(member.name, member.dim): member.channels >= 0 for member in candidate.members}
-    others = (member for other in sets for member in other.members if (member.name, member.dim) in own)
-    return any((own[member.name, member.dim] & (member.channels >= 0)).any() for member in others)
+    claimed = {(member.name, member.dim): member.channels >= 0 for member in candidate.members}
+    others = (member for other in sets for member in other.members if (member.name, member.dim) in claimed)
+    return any((claimed[member.name, member.dim] & (member.channels >= 0)).any() for member in others)
 
 
 def _observed(
@@ -242,7 +242,9 @@ def _randomised(model: nn.Module, generator: torch.Generator) -> nn.Module:
     for norm in model.modules():
         if isinstance(norm, CHANNEL_NORMS):
             ranges = ((norm.running_mean, -0.2, -0.1), (norm.running_var, 0.5, 1))
-            tensors |= {own: uniform(own, low, high) for own, low, high in ranges if own is not None}
+            tensors |= {
+                tensor: uniform(tensor, low, high) for tensor, low, high in ranges if tensor is not None
+            }
     for param in model.parameters():
         if param.is_floating_point():
             bound = math.sqrt(3 / max(1, math.prod(param.shape[1:])))

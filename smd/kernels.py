@@ -62,12 +62,14 @@ class Compositional:
     depth: int = 1
 
     def __post_init__(self) -> None:
-        own = tuple(map(float, self.coefficients))
-        if not (any(own) and all(0 <= alpha < math.inf for alpha in own)):
-            raise ValueError(f"coefficients must be finite, not negative and not all zero, got {list(own)}.")
+        floats = tuple(map(float, self.coefficients))
+        if not (any(floats) and all(0 <= alpha < math.inf for alpha in floats)):
+            raise ValueError(
+                f"coefficients must be finite, not negative and not all zero, got {list(floats)}."
+            )
         if not (isinstance(self.depth, int) and self.depth >= 1):
             raise ValueError(f"depth must be a whole number from 1 up, got {self.depth!r}.")
-        object.__setattr__(self, "coefficients", own)
+        object.__setattr__(self, "coefficients", floats)
 
     def __call__(self, X: Tensor, Z: Tensor) -> Tensor:
         values = _cosines(X, Z)
@@ -79,8 +81,8 @@ class Compositional:
 
 
 def _cosines(X: Tensor, Z: Tensor) -> Tensor:
-    lengths = [own.norm(dim=1, keepdim=True) for own in (X, Z)]
-    if not all(own.all() for own in lengths):
+    lengths = [samples.norm(dim=1, keepdim=True) for samples in (X, Z)]
+    if not all(length.all() for length in lengths):
         raise ValueError("This kernel depends on the angle between samples, so none may be all zeros.")
     cosines: Tensor = (X / lengths[0]) @ (Z / lengths[1]).T
     return cosines.clamp_(-1, 1)

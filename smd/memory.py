@@ -24,22 +24,22 @@ def free_memory(device: torch.device) -> float:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return min(_rooms_on_the_host()) if device.type == "cpu" else torch.inf
+    return min(_host_limits()) if device.type == "cpu" else torch.inf
 
 
-def _rooms_on_the_host() -> Iterator[float]:
+def _host_limits() -> Iterator[float]:
     import psutil
 
     process = psutil.Process()
-    own, system = process.memory_info(), psutil.virtual_memory()
+    usage, system = process.memory_info(), psutil.virtual_memory()
     if sys.platform != "linux":  # the others compress or swap, so little counts as available
-        yield system.total - own.rss
+        yield system.total - usage.rss
         return
     yield system.available + psutil.swap_memory().free
-    for kind, used in ((psutil.RLIMIT_AS, own.vms), (psutil.RLIMIT_DATA, own.data)):
+    for kind, used in ((psutil.RLIMIT_AS, usage.vms), (psutil.RLIMIT_DATA, usage.data)):
         if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
             yield limit - used
-    yield from (limit - (own.rss - own.shared) for limit in _group_limits())
+    yield from (limit - (usage.rss - usage.shared) for limit in _group_limits())
 
 
 def _group_limits(listing: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> Iterator[int]:

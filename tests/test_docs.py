@@ -13,7 +13,7 @@ import pytest
 
 import smd
 from smd.experiments import cli
-from tests.experiments.toys import arrays
+from tests.experiments.toys import arrays, first_quick
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -59,7 +59,7 @@ def commands(block):
             yield found[1], last_values + small
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", first_quick(PAGES), ids=lambda page: page.name)
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())

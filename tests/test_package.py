@@ -76,9 +76,9 @@ def test_the_estimators_add_only_the_theory_and_scikit_learn():
 
 
 ROOMS = {  # what each part of smd/ may import from the rest of the package
-    "_codegen": ("_torch", "potentials.roots", "potentials.series"),  # plain numerics, and no potential
+    "_codegen": ("_torch", "potentials.atomic", "potentials.roots", "potentials.series"),  # and no potential
     "_engine": ("_torch", "_codegen.program"),
-    "compress": ("_calls", "_channels", "_layers", "_weights", "potentials.compression"),
+    "compress": ("_calls", "_channels", "_layers", "_weights", "potentials.atomic", "potentials.compression"),
     "estimators": ("potentials", "solvers", "theory"),
     "optim": ("_torch", "_channels", "_layers", "_weights", "_codegen.program", "_engine", "potentials"),
     "solvers": ("kernels", "memory", "potentials"),

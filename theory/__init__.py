@@ -3,23 +3,24 @@
 Equation numbers are those of "Optimal Implicit Bias in Linear Regression".
 """
 
-from smd.theory.bounds import Bound, lower_bound
-from smd.theory.classification import Classification, LabelledData
+from smd.theory.classification.margin import MarginPrediction, predict_margin
+from smd.theory.classification.problem import Classification, LabelledData
 from smd.theory.compression import prune, quantize
-from smd.theory.densities import Laplace, Uniform
 from smd.theory.descent import Descent, kernel_descent, kernel_rate
-from smd.theory.fitted_problem import CorrelationWarning, FittedProblem, fit_problem
-from smd.theory.fitting import fit_prior
-from smd.theory.margin import MarginPrediction, predict_margin
-from smd.theory.mixtures import Gaussian, GaussianMixture, Rademacher, SparseGaussian
-from smd.theory.optimal import PenalisedPotential, optimal_potential
-from smd.theory.prior import Prior
-from smd.theory.problem import Data, Problem
-from smd.theory.risk import Prediction, predict
-from smd.theory.spectrum import Spectrum
-from smd.theory.weights import WeightDistribution
+from smd.theory.inference.fitted_problem import CorrelationWarning, FittedProblem, fit_problem
+from smd.theory.priors.base import Blur, Prior
+from smd.theory.priors.densities import Laplace, Uniform
+from smd.theory.priors.fitting import fit_prior
+from smd.theory.priors.mixtures import Gaussian, GaussianMixture, Rademacher, SparseGaussian
+from smd.theory.regression.bounds import Bound, lower_bound
+from smd.theory.regression.optimal import PenalisedPotential, optimal_potential
+from smd.theory.regression.problem import Data, Problem
+from smd.theory.regression.risk import Prediction, predict
+from smd.theory.regression.spectrum import Spectrum
+from smd.theory.regression.weights import WeightDistribution
 
 __all__ = [
+    "Blur",
     "Bound",
     "Classification",
     "CorrelationWarning",

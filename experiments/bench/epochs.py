@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 from tqdm import tqdm
 
-from smd.experiments.bench.measure import describe, race, seconds
+from smd.experiments.bench.measure import describe, seconds, time_in_turns
 from smd.experiments.bench.workloads import PerTensorLoop
 from smd.experiments.checks import as_count, choose_device, require_choice
 from smd.experiments.report import Report
@@ -65,9 +65,9 @@ def run(config: DictConfig, report: Report) -> None:
     for who, make in tqdm(makers.items(), unit="contender"):
         epoch = make()
         first[who] = seconds(epoch, device)
-        later |= race({who: epoch}, lambda: None, device, config.rounds)
+        later |= time_in_turns({who: epoch}, lambda: None, device, config.rounds)
 
-    machine, ratios = describe(device), {who: later[_USUAL] / own for who, own in later.items()}
+    machine, ratios = describe(device), {who: later[_USUAL] / time for who, time in later.items()}
     title = f"{config.network}, {count:,} images, smd-train in {precision}\n{machine}"
     print(f"\n{title}")
     rows = [[who, f"{first[who]:.2f}", f"{later[who]:.2f}", f"{ratios[who]:.2f}"] for who in makers]

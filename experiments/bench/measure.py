@@ -51,7 +51,7 @@ def turn(step: Callable[[], object], before: Callable[[], None], device: torch.d
     return median(times)
 
 
-def race(
+def time_in_turns(
     steps: Mapping[str, Callable[[], object]], before: Callable[[], None], device: torch.device, rounds: int
 ) -> dict[str, float]:
     """Return each contender's median time over its turns. One whose step outlasts a turn gets two."""

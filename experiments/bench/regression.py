@@ -12,8 +12,8 @@ from omegaconf import DictConfig
 from tqdm import tqdm
 
 from smd import regress
+from smd.experiments.bench.benchmarks import Benchmark, contest, finish
 from smd.experiments.bench.measure import describe
-from smd.experiments.bench.races import Race, contest, finish
 from smd.experiments.bench.rivals import (
     PathSolver,
     Solver,
@@ -26,7 +26,7 @@ from smd.experiments.checks import choose_device
 from smd.experiments.report import Report
 from smd.potentials import ElasticNet, Lp, Potential
 from smd.theory import Problem, SparseGaussian
-from smd.theory.prior import Array
+from smd.theory.priors.base import Array
 
 _PENALTY = 0.1  # for the powers above 1
 # Shares of the least penalty at which all weights are zero.
@@ -40,24 +40,28 @@ def run(config: DictConfig, report: Report) -> None:
     device, norms = choose_device(config.device), [p for p in chosen_norms(config) if p < math.inf]
     if not norms:
         raise ValueError("regress takes no penalty on the maximum norm. Give norms a finite p.")
-    if missing := [own for own in {"sklearn" if p == 1 else "cvxpy" for p in norms} if not find_spec(own)]:
+    if missing := [
+        module for module in {"sklearn" if p == 1 else "cvxpy" for p in norms} if not find_spec(module)
+    ]:
         raise ValueError(f"A rival is {missing[0]}. Install it, as the extra smd-torch[bench] does.")
-    races: list[Race] = []
+    benchmarks: list[Benchmark] = []
     for m, n in tqdm(chosen_shapes(config), unit="shape"):
         data = Problem(m / n, 0.3, SparseGaussian(0.1)).sample(n)
-        race = partial(_race, data.X.numpy(), data.y.numpy(), device, config.rounds)
+        timed = partial(_timed, data.X.numpy(), data.y.numpy(), device, config.rounds)
         for p in norms:
             if p == 1:
-                races += _sparse_races(data.X.numpy(), data.y.numpy(), race)
+                benchmarks += _sparse_cases(data.X.numpy(), data.y.numpy(), timed)
             else:
                 rivals = {"Clarabel": partial(penalised_clarabel, p, _PENALTY)}
-                races.append(replace(race(f"{m} x {n}", Lp(p), np.array([_PENALTY]), rivals), p=f"{p:g}"))
-            report.save("running", races=[asdict(own) for own in races])
-    finish(report, races, describe(device))
+                benchmarks.append(
+                    replace(timed(f"{m} x {n}", Lp(p), np.array([_PENALTY]), rivals), p=f"{p:g}")
+                )
+            report.save("running", races=[asdict(benchmark) for benchmark in benchmarks])
+    finish(report, benchmarks, describe(device))
 
 
-def _sparse_races(X: Array, y: Array, race: Callable[..., Race]) -> Iterator[Race]:
-    """Yield a race with each rival, for the lasso and for the elastic net with equal factors."""
+def _sparse_cases(X: Array, y: Array, timed: Callable[..., Benchmark]) -> Iterator[Benchmark]:
+    """Yield a benchmark with each rival, for the lasso and for the elastic net with equal factors."""
     for name, potential, l1_ratio in (("lasso", Lp(1), 1.0), ("elastic net", ElasticNet(1), 0.5)):
         for label, shares in _SHARES.items():
             penalties = shares * np.abs(y @ X).max()
@@ -65,7 +69,7 @@ def _sparse_races(X: Array, y: Array, race: Callable[..., Race]) -> Iterator[Rac
                 who: _at_same_gap(solver, X, y, penalties, l1_ratio)
                 for who, solver in coordinate_descents().items()
             }
-            whole = race(f"{len(X)} x {X.shape[1]} {name} {label}", potential, penalties, rivals)
+            whole = timed(f"{len(X)} x {X.shape[1]} {name} {label}", potential, penalties, rivals)
             yield from map(whole.against, rivals)
 
 
@@ -79,7 +83,7 @@ def _at_same_gap(solver: PathSolver, X: Array, y: Array, penalties: Array, l1_ra
     return solve
 
 
-def _race(
+def _timed(
     X: Array,
     y: Array,
     device: torch.device,
@@ -88,8 +92,8 @@ def _race(
     potential: Potential,
     penalties: Array,
     rivals: Mapping[str, Solver],
-) -> Race:
-    """Race from arrays on the host to weights on the host. The objectives are found off the clock."""
+) -> Benchmark:
+    """Time each solver from arrays on the host to weights on the host. Objectives are off the clock."""
     found: dict[str, Array] = {}
 
     def ours(X: Array, y: Array) -> Array:

@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 
 from smd.experiments.bench.solvers import chosen_shapes
 from smd.experiments.checks import as_list, as_numbers
-from smd.theory.prior import Array, Indices
+from smd.theory.priors.base import Array, Indices
 
 _SHAPES = [[200, 400]]
 _TEST_SAMPLES = 4000  # of a simulation

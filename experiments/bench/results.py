@@ -100,16 +100,16 @@ def plot(cases: list[Case], machine: str) -> Figure:
     figure = Figure(figsize=(3 + 2.8 * len(models), height), layout="constrained")
     panels = figure.subplots(len(dtypes), len(models), sharex=True, sharey=True, squeeze=False).ravel()
     for axes, (dtype, model) in zip(panels, product(dtypes, models), strict=True):
-        own = [case for case in cases if (case.dtype, case.model) == (dtype, model)]
-        places = np.arange(len(own))
+        in_panel = [case for case in cases if (case.dtype, case.model) == (dtype, model)]
+        places = np.arange(len(in_panel))
         for who, name, shift in (("smd", f"smd.{ours}", -0.2), ("loop", "per-tensor loop", 0.2)):
             bars = axes.barh(
-                places + shift, [case.ratio(who, case.baseline) for case in own], height=0.4, label=name
+                places + shift, [case.ratio(who, case.baseline) for case in in_panel], height=0.4, label=name
             )
             axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
         axes.axvline(1, color="black", linewidth=1, label=f"fused {theirs}")
         axes.set(title=f"{model}, {dtype}", xscale="log", xlabel=f"time of a step / fused {theirs}'s")
-        axes.set_yticks(places, [case.label for case in own])
+        axes.set_yticks(places, [case.label for case in in_panel])
         axes.margins(x=0.15, y=0.02)
         axes.label_outer()
     panels[0].set_xlim(left=min(0.5, *(case.ratio("smd", case.baseline) / 2 for case in cases)))

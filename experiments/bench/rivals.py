@@ -12,7 +12,7 @@ from scipy.integrate import IntegrationWarning, quad
 from scipy.optimize import brentq, linprog
 
 from smd.theory import GaussianMixture, Problem
-from smd.theory.prior import Array
+from smd.theory.priors.base import Array
 
 
 def plain_risk(problem: Problem, p: float) -> float:
@@ -123,7 +123,7 @@ def ridge_refits(X: Array, y: Array, Z: Array, ridges: Array) -> Array:
     """Return scikit-learn's predictions at Z for exp(x·z/d) and each ridge. All share one Gram matrix."""
     from sklearn.kernel_ridge import KernelRidge
 
-    gram, new = (np.exp(own / X.shape[1] @ X.T) for own in (X, Z))
+    gram, new = (np.exp(samples / X.shape[1] @ X.T) for samples in (X, Z))
     return np.stack([KernelRidge(x, kernel="precomputed").fit(gram, y).predict(new) for x in ridges.tolist()])
 
 

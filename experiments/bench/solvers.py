@@ -15,8 +15,8 @@ from scipy.special import expit
 from tqdm import tqdm
 
 from smd import interpolate, kernel_ridge, max_margin
+from smd.experiments.bench.benchmarks import contest, finish
 from smd.experiments.bench.measure import describe
-from smd.experiments.bench.races import contest, finish
 from smd.experiments.bench.rivals import Solver, interpolators, plain_risk, ridge_refits, separators
 from smd.experiments.checks import as_list, as_numbers, choose_device
 from smd.experiments.report import Report
@@ -34,7 +34,7 @@ from smd.theory import (
     Spectrum,
     predict,
 )
-from smd.theory.prior import Array
+from smd.theory.priors.base import Array
 
 _PROBLEMS = {
     "sparse": Problem(0.3, 0.3, SparseGaussian(0.3)),
@@ -55,11 +55,11 @@ def run_theory(config: DictConfig, report: Report) -> None:
     def risk(problem: Problem, p: float) -> float:
         return predict(problem, Lp(p)).risk
 
-    races = []
+    benchmarks = []
     for (name, problem), p in tqdm(list(product(_PROBLEMS.items(), chosen_norms(config))), unit="case"):
         contenders = {"smd": partial(risk, problem, p), "quad + brentq": partial(plain_risk, problem, p)}
-        races.append(contest(name, p, contenders, config.rounds))
-    finish(report, races, describe(torch.device("cpu")))
+        benchmarks.append(contest(name, p, contenders, config.rounds))
+    finish(report, benchmarks, describe(torch.device("cpu")))
 
 
 def run_interpolate(config: DictConfig, report: Report) -> None:
@@ -73,7 +73,7 @@ def run_interpolate(config: DictConfig, report: Report) -> None:
     def norm(weights: Array, p: float, *_: Array) -> float:
         return float(np.linalg.norm(weights, p))
 
-    _race_solvers(config, report, interpolate, interpolators, draw, norm)
+    _time_solvers(config, report, interpolate, interpolators, draw, norm)
 
 
 def run_margin(config: DictConfig, report: Report) -> None:
@@ -85,7 +85,7 @@ def run_margin(config: DictConfig, report: Report) -> None:
     def margin(weights: Array, p: float, X: Array, y: Array) -> float:
         return float((y * (X @ weights)).min() / np.linalg.norm(weights, p))
 
-    _race_solvers(config, report, max_margin, separators, draw, margin)
+    _time_solvers(config, report, max_margin, separators, draw, margin)
 
 
 def run_kernel(config: DictConfig, report: Report) -> None:
@@ -101,16 +101,16 @@ def run_kernel(config: DictConfig, report: Report) -> None:
     def norm(solver: Callable[..., Array], *data: Array) -> float:
         return float(np.linalg.norm(solver(*data, ridges)))
 
-    races = []
+    benchmarks = []
     for n, d in tqdm(chosen_shapes(config), unit="case"):
         rng = np.random.default_rng(n)
         data = [rng.standard_normal(shape) for shape in ((n, d), (n,), (200, d))]
         contenders = {"smd": partial(norm, ours, *data), "KernelRidge": partial(norm, ridge_refits, *data)}
-        races.append(contest(f"{n} x {d}", None, contenders, config.rounds))
-    finish(report, races, describe(device))
+        benchmarks.append(contest(f"{n} x {d}", None, contenders, config.rounds))
+    finish(report, benchmarks, describe(device))
 
 
-def _race_solvers(
+def _time_solvers(
     config: DictConfig,
     report: Report,
     solver: Callable[..., Any],
@@ -118,7 +118,7 @@ def _race_solvers(
     draw: Callable[[int, int], Data | LabelledData],
     answer: Callable[..., float],
 ) -> None:
-    """Race at each shape and norm, from arrays on the host to weights on the host."""
+    """Benchmark at each shape and norm, from arrays on the host to weights on the host."""
     device, norms = choose_device(config.device), chosen_norms(config)
     if missing := [p for p in norms if not rivals(p)]:
         raise ValueError(f"The rival at p={missing[0]:g} is CVXPY. Install it, or pass norms=[1,inf].")
@@ -126,17 +126,17 @@ def _race_solvers(
     def ours(p: float, *data: Array) -> Any:
         return solver(*(torch.as_tensor(x, device=device) for x in data), Lp(p)).weights.cpu().numpy()
 
-    def solved(own: Solver, p: float, X: Array, y: Array) -> float:
-        return answer(own(X, y), p, X, y)
+    def solved(solver: Solver, p: float, X: Array, y: Array) -> float:
+        return answer(solver(X, y), p, X, y)
 
-    races = []
+    benchmarks = []
     for data, p in tqdm(list(product([draw(*shape) for shape in chosen_shapes(config)], norms)), unit="case"):
         X, y = data.X.numpy(), data.y.numpy()
         solvers: dict[str, Solver] = {"smd": partial(ours, p), **rivals(p)}
-        contenders = {who: partial(solved, own, p, X, y) for who, own in solvers.items()}
-        races.append(contest(f"{len(X)} x {X.shape[1]}", p, contenders, config.rounds))
-        report.save("running", races=[asdict(own) for own in races])
-    finish(report, races, describe(device))
+        contenders = {who: partial(solved, solver, p, X, y) for who, solver in solvers.items()}
+        benchmarks.append(contest(f"{len(X)} x {X.shape[1]}", p, contenders, config.rounds))
+        report.save("running", races=[asdict(benchmark) for benchmark in benchmarks])
+    finish(report, benchmarks, describe(device))
 
 
 def chosen_norms(config: DictConfig) -> list[float]:

@@ -11,7 +11,7 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig
 from tqdm import tqdm
 
-from smd.experiments.bench.measure import PeakMemory, describe, first_steps, fused_option, race
+from smd.experiments.bench.measure import PeakMemory, describe, first_steps, fused_option, time_in_turns
 from smd.experiments.bench.results import Case, headers, plot
 from smd.experiments.bench.workloads import (
     CONTENDERS,
@@ -106,8 +106,8 @@ def _case(
     gradient_sets = cycle([grads, [grad.clone() for grad in grads]])
 
     def hand_out_grads() -> None:
-        for grad, *own in zip(next(gradient_sets), *params.values(), strict=True):
-            for param in own:
+        for grad, *twins in zip(next(gradient_sets), *params.values(), strict=True):
+            for param in twins:
                 param.grad = grad
 
     hand_out_grads()
@@ -121,14 +121,16 @@ def _case(
             optimizer.step()
         for _ in warm_up:  # SMD plans again after the meter, which changes how torch dispatches
             optimizer.step()
-        held = [x for own in optimizer.state.values() for x in own.values() if isinstance(x, torch.Tensor)]
+        held = [
+            x for entries in optimizer.state.values() for x in entries.values() if isinstance(x, torch.Tensor)
+        ]
         state[who], temporary[who] = sum(x.nbytes for x in held) / count, meter.peak / count
 
     steps = {who: optimizer.step for who, optimizer in optimizers.items()}
-    stored = any("dual" in own for own in optimizers["smd"].state.values())
-    in_place = race(steps, lambda: None, device, config.rounds)
+    stored = any("dual" in entries for entries in optimizers["smd"].state.values())
+    in_place = time_in_turns(steps, lambda: None, device, config.rounds)
     del steps["loop"]  # it keeps no addresses, and takes most of the time
-    reallocated = {**in_place, **race(steps, hand_out_grads, device, config.rounds)}
+    reallocated = {**in_place, **time_in_turns(steps, hand_out_grads, device, config.rounds)}
     return Case(
         model, count, dtype, name, momentum, stored, in_place, reallocated, state, temporary, baseline
     )

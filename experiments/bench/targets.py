@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from smd import SMD, group_parameters
-from smd.experiments.bench.measure import PeakMemory, describe, fused_option, race
+from smd.experiments.bench.measure import PeakMemory, describe, fused_option, time_in_turns
 from smd.experiments.checks import as_list, choose_device, require_flags
 from smd.experiments.report import Report
 from smd.experiments.train.baselines import parq, pat
@@ -100,7 +100,7 @@ def _case(network: str, name: str, device: torch.device, config: DictConfig) -> 
         if isinstance(x, Tensor)
     }
     return {
-        "seconds": race(
+        "seconds": time_in_turns(
             {who: x.step for who, x in optimizers.items()}, hand_out_grads, device, config.rounds
         ),
         "state_bytes_per_weight": sum(held.values()) / count,

@@ -37,7 +37,9 @@ def publish(runs: list[Run], tune: list[str], level: Level, report: Report, comp
     for name, figure in figures(found):
         report.figure(name, figure)
     statuses = {run.status if run.ended else "running" for row in found for run in row.chosen.runs}
-    status = next((own for own in ("diverged", "not_converged", "running") if own in statuses), "finished")
+    status = next(
+        (status for status in ("diverged", "not_converged", "running") if status in statuses), "finished"
+    )
     report.finish(status if complete else "running", rows=figures_of_rows)
 
 

@@ -30,7 +30,9 @@ def figures(rows: list[Row]) -> Iterator[tuple[str, Figure]]:
     for name, figure in drawn.items():
         if figure:
             names = [{row.chosen.runs[0].names[key] for row in rows} for key in ("model", "data", "recipe")]
-            figure.suptitle(", ".join(own.pop() for own in names if len(own) == 1), parse_math=False)
+            figure.suptitle(
+                ", ".join(distinct.pop() for distinct in names if len(distinct) == 1), parse_math=False
+            )
             yield name, figure
 
 
@@ -57,7 +59,7 @@ def _histograms(rows: list[Row], styles: list[dict[str, Any]]) -> Figure | None:
     lines = []
     for row, style in zip(rows, styles, strict=True):
         if found := [run.results["histogram"] for run in row.chosen.scored if "histogram" in run.results]:
-            shares = np.mean([own["shares"] for own in found], axis=0)
+            shares = np.mean([histogram["shares"] for histogram in found], axis=0)
             edges = np.linspace(-found[0]["reach"], found[0]["reach"], len(shares) + 1)
             lines.append((axes.stairs(shares / np.diff(edges), edges, baseline=None, **style), row.label))
     axes.set(xlabel="weight over its tensor's root mean square", ylabel="density")

@@ -1,11 +1,11 @@
 """95% confidence intervals over seeds."""
 
-import math
+import warnings
 from collections.abc import Sequence
-from statistics import fmean, variance
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from scipy.special import stdtrit
+from scipy.stats import ttest_1samp, ttest_ind
 
 
 class Estimate(NamedTuple):
@@ -17,23 +17,20 @@ class Estimate(NamedTuple):
 
 def estimate(values: Sequence[float]) -> Estimate | None:
     """Return Student's interval for the mean, or None for no values."""
-    if len(values) < 2:
-        return Estimate(values[0], None) if values else None
-    return Estimate(fmean(values), _margin(variance(values) / len(values), len(values) - 1))
+    return Estimate(fmean(values), _margin(values)) if values else None
 
 
 def difference(values: Sequence[float], others: Sequence[float]) -> Estimate | None:
     """Return Welch's interval for the first mean less the second."""
-    if not (values and others):
+    return Estimate(fmean(values) - fmean(others), _margin(values, others)) if values and others else None
+
+
+def _margin(*samples: Sequence[float]) -> float | None:
+    if min(map(len, samples)) < 2:
         return None
-    gap = fmean(values) - fmean(others)
-    if min(len(values), len(others)) < 2:
-        return Estimate(gap, None)
-    parts = [(variance(own) / len(own), len(own) - 1) for own in (values, others)]
-    total = sum(part for part, _ in parts)
-    freedom = total**2 / sum(part**2 / count for part, count in parts) if total else 1
-    return Estimate(gap, _margin(total, freedom))
-
-
-def _margin(variance_of_mean: float, freedom: float) -> float:
-    return float(stdtrit(freedom, 0.975)) * math.sqrt(variance_of_mean)
+    if all(len(set(sample)) == 1 for sample in samples):
+        return 0.0
+    with warnings.catch_warnings(action="ignore"):  # of lost precision, if one sample's seeds all agree
+        test: Any = ttest_ind(*samples, equal_var=False) if samples[1:] else ttest_1samp(samples[0], 0)
+    low, high = test.confidence_interval()
+    return float(high - low) / 2

@@ -77,10 +77,10 @@ class Row:
 def rows(runs: Sequence[Run], tune: Sequence[str], level: Level = None) -> list[Row]:
     """Return a row for each potential and each set of the options that are not in `tune`."""
     every = [
-        Setting(dict(options), _one_for_each_seed(own))
-        for (_, options), own in _grouped(runs, lambda run: (run.names["potential"], _options(run))).items()
+        Setting(dict(options), _one_for_each_seed(seeds))
+        for (_, options), seeds in _grouped(runs, lambda run: (run.names["potential"], _options(run))).items()
     ]
-    varied = [key for key in differences(*(own.options for own in every)) if _is_tuned(key, tune)]
+    varied = [key for key in differences(*(setting.options for setting in every)) if _is_tuned(key, tune)]
 
     def fixed(setting: Setting) -> Hashable:
         options = frozenset(item for item in setting.options.items() if not _is_tuned(item[0], tune))
@@ -114,7 +114,7 @@ def tuned_config(folder: Path, config: Mapping[str, Any], name: str) -> dict[str
     if others:
         cause = "have no validation split" if row.unpicked else "differ in their data or code"
         raise ValueError(f"The runs of {name} in {folder} {cause}, so none can be picked.")
-    if not all(any(run.ended for run in own.runs) for own in row.tried) or not row.chosen.scored:
+    if not all(any(run.ended for run in setting.runs) for setting in row.tried) or not row.chosen.scored:
         raise ValueError(f"The tuning of {name} in {folder} has unfinished or failed runs, or all diverged.")
     return dict(row.chosen.runs[0].results["config"])
 
@@ -136,12 +136,12 @@ def _pick(tried: list[Setting], level: Level) -> Setting | None:
     cannot hand the lead to one lucky run. A diverged run scores 0, and a fitted one beats any other.
     Of two that tie, the one with more seeds wins.
     """
-    usable = [own for own in tried if own.scored]
+    usable = [setting for setting in tried if setting.scored]
     if len(usable) < 2:
         return (usable or tried)[0]
-    if not all(own.accuracies("validation") for own in usable):
+    if not all(setting.accuracies("validation") for setting in usable):
         return None
-    if level and not all(own.accuracies("validation", level) for own in usable):
+    if level and not all(setting.accuracies("validation", level) for setting in usable):
         raise ValueError(f"Some runs have no validation accuracy at {'='.join(level)} to pick by.")
     shared = _shared_seeds(usable)
 
@@ -155,7 +155,7 @@ def _pick(tried: list[Setting], level: Level) -> Setting | None:
 
 
 def _shared_seeds(tried: list[Setting]) -> set[int]:
-    ended = [{run.settings["seed"] for run in own.runs if run.ended} for own in tried]
+    ended = [{run.settings["seed"] for run in setting.runs if run.ended} for setting in tried]
     return set.intersection(*filter(None, ended)) if any(ended) else set()
 
 
@@ -192,7 +192,7 @@ def _is_tuned(key: str, tune: Sequence[str]) -> bool:
 def _is_shown(key: str, chosen: Setting, every: list[Setting]) -> bool:
     """Return whether a setting has this option, and some other setting has another value for it."""
     return key in chosen.options and any(
-        own.options.get(key, chosen.options[key]) != chosen.options[key] for own in every
+        setting.options.get(key, chosen.options[key]) != chosen.options[key] for setting in every
     )
 
 
@@ -205,11 +205,11 @@ def _name(setting: Setting, tune: Sequence[str]) -> str:
 
 
 def _names(groups: list[list[Setting]], tune: Sequence[str]) -> list[str]:
-    own = [
+    method_options = [
         {k: x for k, x in tried[0].options.items() if is_under(k, _OWN) and not _is_tuned(k, tune)}
         for tried in groups
     ]
-    return _told_apart([_name(tried[0], tune) for tried in groups], own)
+    return _told_apart([_name(tried[0], tune) for tried in groups], method_options)
 
 
 def _conditions(groups: list[list[Setting]], tune: Sequence[str]) -> list[str]:
@@ -219,19 +219,19 @@ def _conditions(groups: list[list[Setting]], tune: Sequence[str]) -> list[str]:
         for tried in groups
     ]
     # The same data under two file names are one condition.
-    first = {frozenset(own.items()): name for own, name in zip(options[::-1], names[::-1], strict=True)}
-    names = [first[frozenset(own.items())] for own in options]
+    first = {frozenset(shared.items()): name for shared, name in zip(options[::-1], names[::-1], strict=True)}
+    names = [first[frozenset(shared.items())] for shared in options]
     varied = differences(*names)
-    return _told_apart([" ".join(own[key] for key in varied) for own in names], options)
+    return _told_apart([" ".join(presets[key] for key in varied) for presets in names], options)
 
 
 def _told_apart(titles: list[str], options: list[Settings]) -> list[str]:
     """Return the titles, each with the options in which it differs from its namesakes."""
     namesakes = _grouped(zip(titles, options, strict=True), lambda pair: pair[0])
-    keys = {title: differences(*(own for _, own in pairs)) for title, pairs in namesakes.items()}
+    keys = {title: differences(*(settings for _, settings in pairs)) for title, pairs in namesakes.items()}
     return [
-        f"{title} {describe({key: own[key] for key in keys[title] if key in own})}".strip()
-        for title, own in zip(titles, options, strict=True)
+        f"{title} {describe({key: settings[key] for key in keys[title] if key in settings})}".strip()
+        for title, settings in zip(titles, options, strict=True)
     ]
 
 

@@ -37,8 +37,15 @@ def accuracy_by_size(rows: list[Row]) -> Figure | None:
         if key in dense:
             handles.append(_afterwards(axes, dense[key], trained[key][0], colour))
         else:
-            style = {"marker": _MARKERS[number % len(_MARKERS)], "markersize": 7, "linewidth": 2, "zorder": 3}
-            handles += axes.plot(*zip(*sorted(trained[key]), strict=True), color=colour, **style)
+            marker = _MARKERS[number % len(_MARKERS)]
+            handles += axes.plot(
+                *zip(*sorted(trained[key]), strict=True),
+                color=colour,
+                marker=marker,
+                markersize=7,
+                linewidth=2,
+                zorder=3,
+            )
         handles[-1].set_label(f"{key[0]} ({key[1]})" if key[1] else key[0])
     accuracies = [accuracy for points in trained.values() for _, accuracy in points]
     axes.set(
@@ -72,9 +79,9 @@ def _afterwards(axes: Axes, row: Row, dense: Point, colour: Any) -> Line2D:
 
 
 def _mean(results: Iterable[dict[str, Any]]) -> Point | None:
-    sized = [own for own in results if "bytes" in own]
+    sized = [result for result in results if "bytes" in result]
     return (
-        (fmean(own["bytes"] for own in sized), fmean(own["test_accuracy"] for own in sized))
+        (fmean(result["bytes"] for result in sized), fmean(result["test_accuracy"] for result in sized))
         if sized
         else None
     )

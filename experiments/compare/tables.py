@@ -52,10 +52,10 @@ def records(rows: list[Row]) -> list[Record]:
         }
         record: Record = {"name": row.name, "conditions": row.conditions, "settings": describe(row.picked)}
         record |= {"tried": len(row.tried), "seeds": len(test)}
-        for key, own in estimates.items():
-            record[key], record[f"{key}_margin"] = own or (None, None)
+        for key, interval in estimates.items():
+            record[key], record[f"{key}_margin"] = interval or (None, None)
         sizes = [run.results["size"] for run in row.chosen.scored if "size" in run.results]
-        record |= {key: fmean(own[key] for own in sizes) if sizes else None for key in ("zeros", "bytes")}
+        record |= {key: fmean(size[key] for size in sizes) if sizes else None for key in ("zeros", "bytes")}
         found.append(record | {"notes": _notes(row)})
     return found
 
@@ -70,7 +70,9 @@ def _lead(row: Row, peers: list[Row], names: tuple[str, ...]) -> Estimate | None
 
 def _lead_over_rivals(row: Row, peers: list[Row]) -> Estimate | None:
     """Return the lead of a potential with a target over the most accurate baseline with the same target."""
-    rivals = [own.chosen.accuracies("test") for own in peers if own.is_baseline and own.target == row.target]
+    rivals = [
+        peer.chosen.accuracies("test") for peer in peers if peer.is_baseline and peer.target == row.target
+    ]
     if row.is_baseline or not any(rivals):
         return None
     return difference(row.chosen.accuracies("test"), max(filter(None, rivals), key=fmean))
@@ -108,12 +110,12 @@ def _cell(record: Record, key: str) -> str:
 
 
 def _notes(row: Row) -> str:
-    own = Counter(run.status for run in row.chosen.runs)
-    others = Counter(run.status for setting in row.tried for run in setting.runs) - own
-    notes = [f"{own[status]} {word}" for status, word in _STATES.items() if own[status]]
+    chosen = Counter(run.status for run in row.chosen.runs)
+    others = Counter(run.status for setting in row.tried for run in setting.runs) - chosen
+    notes = [f"{chosen[status]} {word}" for status, word in _STATES.items() if chosen[status]]
     notes += [f"{others[status]} {word} in tuning" for status, word in _STATES.items() if others[status]]
     for key, value in row.picked.items():
-        values = {x for own in row.tried if isinstance(x := own.options.get(key), int | float)}
+        values = {x for setting in row.tried if isinstance(x := setting.options.get(key), int | float)}
         if len(values) > 2 and value in (min(values), max(values)):
             notes.append(f"{'least' if value == min(values) else 'greatest'} {key.rpartition('.')[2]} tried")
     return ", ".join(["no validation split to pick by"] * row.unpicked + notes)

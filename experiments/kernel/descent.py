@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from smd import kernel_ridge
 from smd.experiments.checks import as_count, as_list, require_counts, require_number
+from smd.experiments.comparison import Comparison
 from smd.experiments.drawing import panels, points
 from smd.experiments.report import Report
-from smd.experiments.verdict import Verdict
 from smd.kernels import Kernel
 from smd.memory import require_memory
 from smd.theory import Descent, kernel_descent, kernel_rate
@@ -24,22 +24,22 @@ _NOISE_DRAWS, _TEST_SAMPLES, _ANCHORS = 16, 500, 8
 
 def run(
     config: DictConfig, report: Report, kernel: Kernel, device: torch.device
-) -> tuple[list[Verdict], dict[str, Any]]:
+) -> tuple[list[Comparison], dict[str, Any]]:
     """Return the risk at each dimension, and where the theory puts the peaks."""
     require_counts(config, "degrees", "points")
     require_number(config, "problem.sigma", 0)
     require_number(config, "problem.std", 1e-3)
     marks = [kernel_descent(config.n, degree) for degree in range(1, config.degrees + 1)]
-    dimensions, verdicts = _dimensions(config, marks), []
+    dimensions, comparisons = _dimensions(config, marks), []
     numbers = 2 * (config.n + _TEST_SAMPLES) * dimensions[-1] + 2 * config.n**2
     require_memory(f"n={config.n} in {dimensions[-1]:,} dimensions", 8 * numbers, device)
     for d in tqdm(dimensions, unit="dimension"):
         risks = [_risk(config, kernel, device, d, run) for run in range(config.seeds)]
         rate = {"rate": kernel_rate(math.log(d) / math.log(config.n))} if 1 < d <= config.n else {}
-        verdicts.append(Verdict({"dimension": d}, "excess_risk", risks, math.nan, len(risks), rate))
-        report.events.add_scalar("excess_risk", verdicts[-1].mean, d)
-    report.figure("descent", _plot(config, verdicts, marks))
-    return verdicts, {"peaks": [mark.finite_peak for mark in marks]}
+        comparisons.append(Comparison({"dimension": d}, "excess_risk", risks, math.nan, len(risks), rate))
+        report.events.add_scalar("excess_risk", comparisons[-1].mean, d)
+    report.figure("descent", _plot(config, comparisons, marks))
+    return comparisons, {"peaks": [mark.finite_peak for mark in marks]}
 
 
 def _dimensions(config: DictConfig, marks: list[Descent]) -> list[int]:
@@ -64,12 +64,12 @@ def _risk(config: DictConfig, kernel: Kernel, device: torch.device, d: int, run:
     return float((fit.predict(samples[n:]) - target[n:]).square().mean())
 
 
-def _plot(config: DictConfig, verdicts: list[Verdict], marks: list[Descent]) -> Figure:
-    n, dimensions = config.n, [verdict.labels["dimension"] for verdict in verdicts]
+def _plot(config: DictConfig, comparisons: list[Comparison], marks: list[Descent]) -> Figure:
+    n, dimensions = config.n, [comparison.labels["dimension"] for comparison in comparisons]
     figure, grid = panels(2, 1, f"Minimum-norm interpolation of {n:,} samples", sharex=True)
     risk, rate = grid.flat
-    risk.plot(dimensions, [verdict.mean for verdict in verdicts], color="C0", linewidth=1)
-    points(risk, dimensions, verdicts, color="C0", label="simulation, ± standard error")
+    risk.plot(dimensions, [comparison.mean for comparison in comparisons], color="C0", linewidth=1)
+    points(risk, dimensions, comparisons, color="C0", label="simulation, ± standard error")
     for degree, mark in enumerate(marks, start=1):
         for axes in (risk, rate):
             axes.axvline(

@@ -15,10 +15,10 @@ from tqdm import tqdm
 
 from smd import kernel_ridge
 from smd.experiments.checks import as_list, as_numbers
+from smd.experiments.comparison import Comparison
 from smd.experiments.drawing import panels
 from smd.experiments.report import Report
 from smd.experiments.train.images import Dataset, Images
-from smd.experiments.verdict import Verdict
 from smd.kernels import Kernel
 
 _MEASURES = {"squared_error": "test mean squared error, labels ±1", "error": "test error"}
@@ -27,14 +27,14 @@ _USUAL_PAIRS = 5
 
 def run(
     config: DictConfig, report: Report, kernel: Kernel, device: torch.device
-) -> tuple[list[Verdict], dict[str, Any]]:
+) -> tuple[list[Comparison], dict[str, Any]]:
     """Return both errors for each pair and ridge. A seed chooses the training images."""
     if "data" not in config:
         raise ValueError("The ridge experiment needs data, such as data=mnist. preset=ridge sets both.")
     data, ridges = instantiate(config.data), sorted(set(as_numbers(config, "ridges")))
-    verdicts = []
+    comparisons = []
     for pair in tqdm(_pairs(config, data.classes), unit="pair"):
-        name, errors = " / ".join(str(data.classes[own]) for own in pair), defaultdict(list)
+        name, errors = " / ".join(str(data.classes[index]) for index in pair), defaultdict(list)
         test, labels = _samples(data, data.test, _members(data.test, pair), pair, device)
         if not len(labels):
             raise ValueError(f"The test set has no images of {name}.")
@@ -48,25 +48,27 @@ def run(
             errors["squared_error"].append((values - labels).square().mean(dim=1).tolist())
             errors["error"].append((values * labels <= 0).double().mean(dim=1).tolist())
         for measure, runs in errors.items():
-            for index, (ridge, own) in enumerate(zip(ridges, zip(*runs, strict=True), strict=True)):
-                verdicts.append(Verdict({"pair": name, "ridge": ridge}, measure, own, math.nan, len(own)))
-                report.events.add_scalar(f"{measure}/{name}", verdicts[-1].mean, index)
+            for index, (ridge, at_ridge) in enumerate(zip(ridges, zip(*runs, strict=True), strict=True)):
+                comparisons.append(
+                    Comparison({"pair": name, "ridge": ridge}, measure, at_ridge, math.nan, len(at_ridge))
+                )
+                report.events.add_scalar(f"{measure}/{name}", comparisons[-1].mean, index)
     report.figure(
-        "ridge", _plot(verdicts, ridges, f"Kernel ridge on up to {config.n:,} images of two classes")
+        "ridge", _plot(comparisons, ridges, f"Kernel ridge on up to {config.n:,} images of two classes")
     )
-    return verdicts, {}
+    return comparisons, {}
 
 
 def _pairs(config: DictConfig, classes: list[Any]) -> list[tuple[int, int]]:
     if config.pairs is None:
         return list(islice(pairwise(range(len(classes))), 0, 2 * _USUAL_PAIRS, 2))
-    places = {key: place for place, own in enumerate(classes) for key in (own, str(own))}
+    places = {key: place for place, label in enumerate(classes) for key in (label, str(label))}
     found = []
     for pair in as_list(config, "pairs"):
-        own = [places.get(x, places.get(str(x))) for x in pair] if isinstance(pair, ListConfig) else []
-        if len(own) != 2 or own[0] is None or own[1] is None or own[0] == own[1]:
+        indices = [places.get(x, places.get(str(x))) for x in pair] if isinstance(pair, ListConfig) else []
+        if len(indices) != 2 or indices[0] is None or indices[1] is None or indices[0] == indices[1]:
             raise ValueError(f"Each of pairs must be a list of two of the classes {classes}, got {pair}.")
-        found.append((own[0], own[1]))
+        found.append((indices[0], indices[1]))
     return found
 
 
@@ -83,12 +85,16 @@ def _samples(
     return rows.to(device), torch.where(split.labels[positions] == pair[0], -1.0, 1.0).to(device)
 
 
-def _plot(verdicts: list[Verdict], ridges: list[float], title: str) -> Figure:
+def _plot(comparisons: list[Comparison], ridges: list[float], title: str) -> Figure:
     figure, grid = panels(1, 2, title)
-    names = list(dict.fromkeys(verdict.labels["pair"] for verdict in verdicts))
+    names = list(dict.fromkeys(comparison.labels["pair"] for comparison in comparisons))
     for axes, (measure, text) in zip(grid.flat, _MEASURES.items(), strict=True):
         for name in names:
-            means = [own.mean for own in verdicts if (own.labels["pair"], own.measure) == (name, measure)]
+            means = [
+                comparison.mean
+                for comparison in comparisons
+                if (comparison.labels["pair"], comparison.measure) == (name, measure)
+            ]
             axes.plot(ridges, means, ".-", label=f"classes {name}")
         axes.set_xscale("symlog", linthresh=min(filter(None, ridges), default=1))
         axes.set(xlabel="ridge λ", ylabel=text, ylim=(0, None))

@@ -10,17 +10,17 @@ from tqdm import tqdm
 
 from smd import SMD
 from smd.experiments.checks import as_count, as_list, require_counts
+from smd.experiments.comparison import Comparison
 from smd.experiments.drawing import label, panels
 from smd.experiments.linear.study import Runs, Study, interpolated, stacked
-from smd.experiments.verdict import Verdict
 from smd.potentials import Potential
 
 _GROWTH, _CUT = 1.3, 0.4
 
 
-def run(study: Study) -> list[Verdict]:
+def run(study: Study) -> list[Comparison]:
     """Train without momentum until every run is within `tolerance` of `interpolate`'s weights."""
-    config, setting, verdicts = study.config, study.single(), []
+    config, setting, comparisons = study.config, study.single(), []
     require_counts(config, "max_epochs")
     if config.solver != "smd":
         raise ValueError("The convergence experiment compares the two solvers, so leave solver=smd.")
@@ -47,7 +47,7 @@ def run(study: Study) -> list[Verdict]:
                     break
             notes = {"epochs": len(history), "distance": float(history[-1].max())}
             converged = int((history[-1] <= config.tolerance).sum())
-            verdicts.append(
+            comparisons.append(
                 Runs(setting, name, potential, draws, list(weights), converged, notes).risk(batch=size)
             )
             low, middle, high = np.quantile(history, [0, 0.5, 1], axis=1)
@@ -57,7 +57,7 @@ def run(study: Study) -> list[Verdict]:
     row[0].set(ylabel="relative distance", ylim=(max(config.tolerance, 1e-14) / 10, 2))
     row[0].legend(fontsize=8)
     study.report.figure("convergence", figure)
-    return verdicts
+    return comparisons
 
 
 def _epochs(features: Tensor, labels: Tensor, potential: Potential, size: int, seed: int) -> Iterator[Tensor]:

@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 from smd import regress
 from smd.experiments.checks import choose_potential
+from smd.experiments.comparison import Comparison
 from smd.experiments.drawing import by_potential, colour, label, panels, points
 from smd.experiments.linear.study import Runs, Setting, Study
-from smd.experiments.verdict import Verdict
 from smd.potentials import Lp, Potential
 from smd.theory import Problem, lower_bound, optimal_potential, predict
 
@@ -33,13 +33,17 @@ class Method(NamedTuple):
     penalty: float
 
 
-def run(study: Study) -> list[Verdict]:
+def run(study: Study) -> list[Comparison]:
     """Draw a row for each panel, σ and n, without a penalty on the left and with the best on the right."""
     if study.config.solver != "interpolate":
         raise ValueError("The double_descent experiment finds its fits exactly, so it takes no solver=smd.")
     if not all(setting.problem.sigma for setting in study.settings):
         raise ValueError("Without noise there is no peak for a penalty to remove, so sigma must be positive.")
-    verdicts = [own for setting in tqdm(study.settings, unit="delta") for own in _simulate(study, setting)]
+    comparisons = [
+        comparison
+        for setting in tqdm(study.settings, unit="delta")
+        for comparison in _simulate(study, setting)
+    ]
 
     rows: dict[tuple[str, float, int], list[Setting]] = {}
     for setting in study.settings:
@@ -48,12 +52,12 @@ def run(study: Study) -> list[Verdict]:
     figure, grid = panels(len(rows), len(_TITLES), title, sharey="row")
     for row, ((panel, sigma, n), settings) in zip(grid, rows.items(), strict=True):
         for axes, (kind, heading) in zip(row, _TITLES.items(), strict=True):
-            groups = by_potential(verdicts, panel=panel, sigma=sigma, n=n, penalty=kind)
+            groups = by_potential(comparisons, panel=panel, sigma=sigma, n=n, penalty=kind)
             _draw(axes, settings, kind, groups, sigma**2 * study.config.excess)
             axes.set_title(f"{heading}\n{panel}, σ = {sigma:g}, n = {n}", fontsize=10, parse_math=False)
         row[0].set_ylabel("excess risk" if study.config.excess else "risk")
     study.report.figure("double_descent", figure)
-    return verdicts
+    return comparisons
 
 
 def best_penalty(problem: Problem, potential: Potential) -> float:
@@ -80,7 +84,7 @@ def _methods(problem: Problem, entries: list[float | str], kind: str) -> Iterato
             yield Method(name, potential, best_penalty(problem, potential) if kind == "best" else 0.0)
 
 
-def _simulate(study: Study, setting: Setting) -> Iterator[Verdict]:
+def _simulate(study: Study, setting: Setting) -> Iterator[Comparison]:
     draws = study.draws(setting)
     for kind in _TITLES:
         for name, potential, penalty in _methods(setting.problem, setting.potentials, kind):
@@ -92,7 +96,7 @@ def _simulate(study: Study, setting: Setting) -> Iterator[Verdict]:
 
 
 def _draw(
-    axes: Axes, settings: list[Setting], kind: str, groups: dict[str, list[Verdict]], less: float
+    axes: Axes, settings: list[Setting], kind: str, groups: dict[str, list[Comparison]], less: float
 ) -> None:
     measured = [setting.problem.delta for setting in settings]
     low, high = 0.8 * min(measured), 1.1 * max(measured)
@@ -112,8 +116,10 @@ def _draw(
             ("grey", name) if name == _LEAST_SQUARES else (colour(name, list(curves)), label(name))
         )
         axes.plot(*zip(*curve, strict=True), color=shade, label=legend)
-        if own := groups.get(name):
-            points(axes, [verdict.labels["delta"] for verdict in own], own, less, color=shade)
+        if simulated := groups.get(name):
+            points(
+                axes, [comparison.labels["delta"] for comparison in simulated], simulated, less, color=shade
+            )
     if kind == "best":
         risks = [lower_bound(problem, penalised=True).posterior_mean - less for problem in family]
         axes.plot([problem.delta for problem in family], risks, ":", color="grey", label="posterior mean")

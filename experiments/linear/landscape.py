@@ -10,9 +10,9 @@ from scipy.optimize import minimize_scalar
 from tqdm import tqdm
 
 from smd.experiments.checks import require_counts, require_number
+from smd.experiments.comparison import Comparison
 from smd.experiments.drawing import panels
 from smd.experiments.linear.study import Study
-from smd.experiments.verdict import Verdict
 from smd.potentials import Lp
 from smd.theory import Problem, lower_bound, predict
 
@@ -23,24 +23,24 @@ _MAPS = {
 }
 
 
-def run(study: Study) -> list[Verdict]:
+def run(study: Study) -> list[Comparison]:
     """Map the theory for each panel. Simulations check it at the configured δ and σ, with the best ℓp."""
     require_counts(study.config, "resolution")
     require_number(study.config, "resolution", 1, 1000)  # a million points take hours
     settings = [
-        replace(own, potentials=[*own.potentials, round(best_lp(own.problem)[0], 2)])
-        for own in study.settings
+        replace(setting, potentials=[*setting.potentials, round(best_lp(setting.problem)[0], 2)])
+        for setting in study.settings
     ]
-    verdicts = [runs.risk() for runs in study.simulate(settings)]
+    comparisons = [runs.risk() for runs in study.simulate(settings)]
 
     count, rows = max(study.config.resolution, 2), study.by_panel()
     deltas, sigmas = (np.arange(count) + 0.5) / count, np.geomspace(0.02, 2, count)
     title = "Differences in excess risk. The paper's bound is attained outside the hatching; × is simulated."
     figure, grid = panels(len(rows), len(_MAPS), title, sharex=True, sharey=True)
     study.extras["map"] = []
-    for row, (name, own) in zip(grid, rows.items(), strict=True):
+    for row, (name, in_panel) in zip(grid, rows.items(), strict=True):
         cells = [
-            {"panel": name, **_cell(replace(own[0].problem, delta=delta, sigma=sigma))}
+            {"panel": name, **_cell(replace(in_panel[0].problem, delta=delta, sigma=sigma))}
             for sigma, delta in tqdm(list(product(sigmas, deltas)), desc=name, unit="point")
         ]
         study.extras["map"] += cells
@@ -49,7 +49,9 @@ def run(study: Study) -> list[Verdict]:
             low, high = np.sort(np.stack([maps[key], maps["bound"]]) - maps["sigma"] ** 2, axis=0)
             shares = 100 * (1 - low / high)
             mesh = axes.pcolormesh(deltas, sigmas, shares, norm=PowerNorm(0.4, 0, 100), shading="gouraud")
-            axes.plot([s.problem.delta for s in own], [s.problem.sigma for s in own], "x", color="red")
+            axes.plot(
+                [s.problem.delta for s in in_panel], [s.problem.sigma for s in in_panel], "x", color="red"
+            )
             axes.set(yscale="log", title=text if row[0] is grid[0, 0] else "")
             axes.grid(False)
         row[0].contourf(deltas, sigmas, maps["log_concave"], [-1, 0.5], colors="none", hatches=["//"])
@@ -59,7 +61,7 @@ def run(study: Study) -> list[Verdict]:
         axes.set_xlabel("δ (samples per weight)")
     figure.colorbar(mesh, ax=list(grid.flat), label="% of the larger", ticks=[0, 1, 5, 10, 25, 50, 100])
     study.report.figure("map", figure)
-    return verdicts
+    return comparisons
 
 
 def best_lp(problem: Problem) -> tuple[float, float]:

@@ -3,18 +3,18 @@
 import torch
 from matplotlib.axes import Axes
 
+from smd.experiments.comparison import Comparison
 from smd.experiments.drawing import colour, label, panels
 from smd.experiments.linear.study import Study
-from smd.experiments.verdict import Verdict
 from smd.potentials import Potential
 from smd.theory import Problem, optimal_potential
 
 _DASHES = ("-", "--", "-.", ":")
 
 
-def run(study: Study) -> list[Verdict]:
-    """Draw ψ* for each problem of a panel, beside the other potentials. Their risks are the verdicts."""
-    verdicts = [runs.risk() for runs in study.simulate(study.settings)]
+def run(study: Study) -> list[Comparison]:
+    """Draw ψ* for each problem of a panel, beside the other potentials. Their risks are the comparisons."""
+    comparisons = [runs.risk() for runs in study.simulate(study.settings)]
     columns = study.by_panel()
     figure, grid = panels(
         2, len(columns), "The optimal potential, scaled to 1 at the right edge", sharex="col"
@@ -32,7 +32,7 @@ def run(study: Study) -> list[Verdict]:
         column[0].legend(fontsize=8, loc="upper center")
         column[1].set(xlabel="w", ylabel="ψ′(w)")
     study.report.figure("shapes", figure)
-    return verdicts
+    return comparisons
 
 
 def _draw(column: list[Axes], problem: Problem, potential: Potential, **style: object) -> None:

@@ -24,9 +24,9 @@ from smd.experiments.checks import (
     require_flags,
     require_number,
 )
+from smd.experiments.comparison import Comparison
 from smd.experiments.linear.fit import fit
 from smd.experiments.report import Report
-from smd.experiments.verdict import Verdict
 from smd.memory import require_memory
 from smd.potentials import Potential
 from smd.theory import Data, Prediction, Prior, Problem, predict
@@ -49,8 +49,8 @@ class Setting:
     @property
     def labels(self) -> dict[str, Any]:
         """What the table shows of it."""
-        own = {"panel": self.panel, "sigma": self.problem.sigma, "delta": self.problem.delta, "n": self.n}
-        return own | self.more_labels
+        general = {"panel": self.panel, "sigma": self.problem.sigma, "delta": self.problem.delta, "n": self.n}
+        return general | self.more_labels
 
     @cached_property
     def named(self) -> dict[str, Potential]:
@@ -76,15 +76,17 @@ class Runs:
         """What the theory says of them."""
         return predict(self.setting.problem, self.potential, self.penalty)
 
-    def verdict(self, measure: str, samples: Sequence[float], predicted: float, **labels: Any) -> Verdict:
-        """Return the verdict on any measure."""
+    def comparison(
+        self, measure: str, samples: Sequence[float], predicted: float, **labels: Any
+    ) -> Comparison:
+        """Return the comparison on any measure."""
         every = {**self.setting.labels, "potential": self.name, **labels}
-        return Verdict(every, measure, samples, predicted, self.converged, dict(self.notes))
+        return Comparison(every, measure, samples, predicted, self.converged, dict(self.notes))
 
-    def risk(self, **labels: Any) -> Verdict:
-        """Return the verdict on the risk."""
+    def risk(self, **labels: Any) -> Comparison:
+        """Return the comparison on the risk."""
         risks = [data.risk(weights) for data, weights in zip(self.draws, self.weights, strict=True)]
-        return self.verdict("risk", risks, self.prediction.risk, **labels)
+        return self.comparison("risk", risks, self.prediction.risk, **labels)
 
 
 class Study:
@@ -129,7 +131,7 @@ class Study:
 
     def by_panel(self) -> dict[str, list[Setting]]:
         """Return each panel's settings."""
-        return {s.panel: [own for own in self.settings if own.panel == s.panel] for s in self.settings}
+        return {s.panel: [other for other in self.settings if other.panel == s.panel] for s in self.settings}
 
     def single(self) -> Setting:
         """Return the setting, for an experiment that takes only one."""
@@ -160,7 +162,7 @@ class Study:
     def simulate(self, settings: Sequence[Setting]) -> Iterator[Runs]:
         """Yield the runs of each setting and potential."""
         potentials = [self.solvable(setting) for setting in settings]
-        if any(len(named) < len(own.named) for own, named in zip(settings, potentials, strict=True)):
+        if any(len(named) < len(setting.named) for setting, named in zip(settings, potentials, strict=True)):
             print("SMD cannot train l1 or linf, so they get no points. solver=interpolate gives them.")
         with tqdm(total=sum(map(len, potentials)), unit="fit") as self._progress:
             for setting, named in zip(settings, potentials, strict=True):
@@ -207,14 +209,14 @@ class Study:
     def _settings(self) -> Iterator[Setting]:
         config = self.config
         for name, panel in (config.panels or {None: {}}).items():
-            own = OmegaConf.create({**config.problem, "potentials": config.potentials, **panel})
-            prior, spectrum = (instantiate(own[key], _convert_="all") for key in ("prior", "spectrum"))
+            merged = OmegaConf.create({**config.problem, "potentials": config.potentials, **panel})
+            prior, spectrum = (instantiate(merged[key], _convert_="all") for key in ("prior", "spectrum"))
             title = str(name or type(prior).__name__)
             for sigma, delta, n in product(
-                as_numbers(own, "sigma"), as_numbers(own, "delta"), as_list(config, "n")
+                as_numbers(merged, "sigma"), as_numbers(merged, "delta"), as_list(config, "n")
             ):
                 problem = Problem(delta, sigma, prior, spectrum)
-                yield Setting(title, problem, as_count("n", n), as_list(own, "potentials"))
+                yield Setting(title, problem, as_count("n", n), as_list(merged, "potentials"))
 
 
 def interpolated(draws: Sequence[Data], potential: Potential) -> list[Tensor]:

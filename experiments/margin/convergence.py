@@ -17,7 +17,7 @@ from smd.potentials import Lp
 def run(setup: Setup) -> list[dict[str, Any]]:
     """Train on a draw at the middle ratio, and return the share of the maximum that each has reached."""
     config, problem = setup.config, setup.problems[len(setup.problems) // 2]
-    if not (data := next((own for own in setup.draws(problem) if classifier(own, Lp(2))), None)):
+    if not (data := next((draw for draw in setup.draws(problem) if classifier(draw, Lp(2))), None)):
         raise ValueError(
             f"No draw at ratio {problem.ratio:g} is separable. Use more samples, or a larger ratio."
         )
@@ -51,6 +51,6 @@ def run(setup: Setup) -> list[dict[str, Any]]:
     grid[0, 1].set(xlabel="step", ylabel="share still missing")
     grid[0, 1].legend(fontsize=8)
     setup.report.figure("convergence", figure)
-    cells = [[own["algorithm"], own["potential"], f"{own['share']:.2%}"] for own in records]
+    cells = [[record["algorithm"], record["potential"], f"{record['share']:.2%}"] for record in records]
     setup.report.table("convergence", ("algorithm", "potential", "share of the maximum margin"), cells)
     return records

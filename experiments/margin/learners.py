@@ -10,7 +10,7 @@ from torch.nn.functional import softplus
 
 from smd import SMD
 from smd.potentials import Lp
-from smd.theory.prior import Array
+from smd.theory.priors.base import Array
 
 
 def adaboost(rows: Array, shrinkage: float = 1.0) -> Iterator[tuple[Array, Array]]:

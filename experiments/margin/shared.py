@@ -14,7 +14,7 @@ from smd.experiments.report import Report
 from smd.memory import require_memory
 from smd.potentials import Lp
 from smd.theory import Classification, LabelledData
-from smd.theory.labels import Link
+from smd.theory.classification.labels import Link
 
 _LINKS: dict[str, Link] = {"logistic": expit, "probit": ndtr, "sign": lambda score: score > 0}
 _MOST_FEATURES = 2**27  # 1 GiB, of which the solver holds several copies
@@ -36,10 +36,10 @@ class Setup:
         require_choice(config, "loss", list(LOG_LOSSES))
         if not (isinstance(config.shrinkage, int | float) and 0 < config.shrinkage <= 1):
             raise ValueError(f"shrinkage must be above 0 and at most 1, got {config.shrinkage!r}.")
-        self.config, self.report, own = config, report, config.problem
-        prior, spectrum = (instantiate(own[key], _convert_="all") for key in ("prior", "spectrum"))
-        base = Classification(1.0, own.strength, prior, spectrum, _LINKS[own.link])
-        problems = [replace(base, ratio=ratio) for ratio in sorted(as_numbers(own, "ratio"))]
+        self.config, self.report, options = config, report, config.problem
+        prior, spectrum = (instantiate(options[key], _convert_="all") for key in ("prior", "spectrum"))
+        base = Classification(1.0, options.strength, prior, spectrum, _LINKS[options.link])
+        problems = [replace(base, ratio=ratio) for ratio in sorted(as_numbers(options, "ratio"))]
         self.problems = [problem for problem in problems if problem.ratio > base.threshold]
         if len(self.problems) < len(problems):
             text = f"The data are not separable up to a ratio of {base.threshold:.4f}"

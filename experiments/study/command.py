@@ -4,6 +4,7 @@ import multiprocessing
 import time
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from functools import partial
+from typing import Any
 
 import torch
 from hydra.core.hydra_config import HydraConfig
@@ -36,11 +37,11 @@ def run(config: DictConfig, report: Report) -> None:
     if config.minutes is not None:
         require_number(config, "minutes", 0)
         extra += f" minutes={config.minutes}"
-    rows = [parse_row(config.plan.shared, str(own), extra) for own in as_list(config.plan, "rows")]
+    rows = [parse_row(config.plan.shared, str(line), extra) for line in as_list(config.plan, "rows")]
     report.save("running")
 
     sources = HydraConfig.get().runtime.config_sources
-    own_dirs = [f"file://{own.path}" for own in sources if own.provider == "command-line"]
+    own_dirs = [f"file://{source.path}" for source in sources if source.provider == "command-line"]
     site = worker.Site(report.folder.absolute(), time.time(), own_dirs)
     threads, spawn = max(1, torch.get_num_threads() // config.workers), multiprocessing.get_context("spawn")
     with (
@@ -57,10 +58,12 @@ def run(config: DictConfig, report: Report) -> None:
             for pool in (searches, trainers):
                 pool.shutdown(wait=False, cancel_futures=True)
 
-    causes = {row.name: error for row, own in zip(rows, outcomes, strict=True) if (error := own.exception())}
+    causes = {
+        row.name: error for row, outcome in zip(rows, outcomes, strict=True) if (error := outcome.exception())
+    }
     if study.runs:
         tuned = {"optimizer", *(key.lstrip("+") for row in rows for key in row.grids)}
-        runs = sorted(study.runs, key=lambda own: own.folder)
+        runs = sorted(study.runs, key=lambda run: run.folder)
         publish(runs, sorted(tuned), None, report, complete=not causes)
     if failures := [f"{name}: {error}" for name, error in causes.items() if str(error)]:
         title = f"{len(failures)} of the rows failed. The same command tries them again."
@@ -72,7 +75,7 @@ def run(config: DictConfig, report: Report) -> None:
 class _Study:
     """Hands runs to the workers, and gathers their results."""
 
-    def __init__(self, site: worker.Site, trainers: Executor, bar: "tqdm[object]") -> None:
+    def __init__(self, site: worker.Site, trainers: Executor, bar: "tqdm[Any]") -> None:
         self._site, self._trainers, self._bar = site, trainers, bar
         self.runs: list[Run] = []
 
@@ -80,8 +83,8 @@ class _Study:
         """Tune a row, and run the seeds of its best settings."""
 
         def score(settings: list[Values]) -> list[float]:
-            ended = self._train(row, [own | {"seed": str(_TUNING_SEED)} for own in settings])
-            if not all("validation" in own.results["images"] for own in ended):
+            ended = self._train(row, [setting | {"seed": str(_TUNING_SEED)} for setting in settings])
+            if not all("validation" in run.results["images"] for run in ended):
                 raise _Unfinished(
                     "Settings are tuned on the validation split, so validation must be above 0."
                 )
@@ -93,14 +96,16 @@ class _Study:
     def _train(self, row: Row, settings: list[Values]) -> list[Run]:
         decisive = sorted(item for item in row.fixed.items() if not is_under(item[0], INCIDENTAL))
         home, jobs = self._site.folder / f"{file_name(row.name)},{digest(decisive)}", []
-        for own in settings:
-            folder = home / file_name(",".join(f"{key.removeprefix('optimizer.')}={own[key]}" for key in own))
-            overrides = [f"{key}={value}" for key, value in (row.fixed | own).items()]
+        for setting in settings:
+            folder = home / file_name(
+                ",".join(f"{key.removeprefix('optimizer.')}={setting[key]}" for key in setting)
+            )
+            overrides = [f"{key}={value}" for key, value in (row.fixed | setting).items()]
             jobs.append((folder, self._trainers.submit(worker.train, self._site, folder, overrides)))
         errors = [message for _, job in jobs if (message := job.result())]
-        found = [] if errors else [own for folder, _ in jobs if (own := read(folder))]
+        found = [] if errors else [run for folder, _ in jobs if (run := read(folder))]
         self.runs += found
-        self._bar.update(ended := sum(own.ended for own in found))
+        self._bar.update(ended := sum(run.ended for run in found))
         if ended < len(jobs):
             raise _Unfinished(*errors[:1])
         return found

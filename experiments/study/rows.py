@@ -25,21 +25,21 @@ class Row:
     grids: dict[str, list[str]]
 
 
-def parse_row(shared: str, own: str, extra: str) -> Row:
+def parse_row(shared: str, line: str, extra: str) -> Row:
     """Return the row for three command lines. Of two values for an option, the later counts."""
     fixed, grids = {}, {}
-    for key, override in (_parse(shared) | _parse(own) | _parse(extra)).items():
+    for key, override in (_parse(shared) | _parse(line) | _parse(extra)).items():
         if override.is_sweep_override():
             grids[key] = list(override.sweep_string_iterator())
         else:
             fixed[key] = override.get_value_element_as_str()
-    name = ",".join(f"{key}={fixed[key]}" for key in _parse(own) if key in fixed)
+    name = ",".join(f"{key}={fixed[key]}" for key in _parse(line) if key in fixed)
     return Row(name, fixed, grids)
 
 
 def _parse(line: str) -> dict[str, Override]:
     overrides = OverridesParser.create().parse_overrides(shlex.split(line))
-    return {own.get_key_element(): own for own in overrides}
+    return {override.get_key_element(): override for override in overrides}
 
 
 def tune(grids: dict[str, list[str]], score: Callable[[list[Values]], Sequence[float]]) -> Values:
@@ -54,8 +54,8 @@ def tune(grids: dict[str, list[str]], score: Callable[[list[Values]], Sequence[f
         while True:
             place = values.index(best[key])
             near = [best | {key: value} for value in values[max(place - 1, 0) : place + 2]]
-            if not (new := [own for own in near if tuple(own.values()) not in scores]):
+            if not (new := [setting for setting in near if tuple(setting.values()) not in scores]):
                 break
-            scores.update(zip((tuple(own.values()) for own in new), score(new), strict=True))
+            scores.update(zip((tuple(setting.values()) for setting in new), score(new), strict=True))
             best = dict(zip(grids, max(scores, key=scores.__getitem__), strict=True))
     return best

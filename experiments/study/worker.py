@@ -14,7 +14,7 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from smd.experiments.cli import freeze_imports
-from smd.experiments.mistakes import explain
+from smd.experiments.errors import explain
 from smd.experiments.report import Report
 from smd.experiments.train import command, sweep
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from hydra.utils import instantiate
 
-from smd.experiments.mistakes import is_users_file
+from smd.experiments.errors import is_users_file
 from smd.experiments.runs import Settings, is_under
 
 _GROUPS = ("model", "potential", "optimizer")  # the data have a checksum of their own

@@ -27,7 +27,7 @@ def inner_weights(model: nn.Module) -> list[Tensor]:
 def standardised(model: nn.Module) -> Tensor:
     """Return all inner weights, each over its tensor's root mean square."""
     flat = [weight.flatten().float() for weight in inner_weights(model)]
-    return torch.cat([own / own.square().mean().sqrt().clamp_min(1e-30) for own in flat])
+    return torch.cat([weight / weight.square().mean().sqrt().clamp_min(1e-30) for weight in flat])
 
 
 def histogram(model: nn.Module) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def accuracy_after(trainer: Trainer, change: Callable[[nn.Module], None]) -> dic
     # As matrices, which `compress` does not take for biases even in a model that has only vectors.
     change(nn.ParameterList(torch.atleast_2d(weight.detach()) for weight in inner_weights(model)))
     trainer.recalibrate()
-    accuracies = {f"{split}_accuracy": trainer.evaluate(split)[1] for split in trainer.feed.held_out}
+    accuracies = {f"{split}_accuracy": trainer.evaluate(split)[1] for split in trainer.loader.held_out}
     accuracies["bytes"] = file_bytes(model)
     model.load_state_dict(saved)
     return accuracies
@@ -60,10 +60,10 @@ def size(model: nn.Module, exclude: list[str]) -> dict[str, Any]:
     """Return the share of zeros and the most levels among the weights outside `exclude`, and the bytes."""
     found = compress.summary(model)
     weights = [found.tensors[name] for name in chosen_weights(model, exclude) or found.tensors]
-    levels = [own.levels for own in weights if own.levels]
+    levels = [weight.levels for weight in weights if weight.levels]
     return {
         "parameters": sum(param.numel() for param in model.parameters()),
-        "zeros": sum(own.zeros for own in weights) / sum(own.count for own in weights),
+        "zeros": sum(weight.zeros for weight in weights) / sum(weight.count for weight in weights),
         "levels": max(levels) if len(levels) == len(weights) else None,
         "dense_bytes": found.dense_bytes,
     }

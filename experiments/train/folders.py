@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from smd.experiments.checks import as_count
-from smd.experiments.train.images import Dataset, allocate, from_arrays, naming, spread
+from smd.experiments.train.images import Dataset, allocate, from_arrays, naming, stratified_order
 from smd.experiments.train.splits import Files, find
 
 
@@ -51,7 +51,7 @@ def _hold_out(files: Files, share: float) -> tuple[Files, Files]:
     if not (isinstance(share, float) and 0 < (count := round(share * len(files))) < len(files)):
         raise ValueError(f"data.test={share} must hold out some of the {len(files)} images, but not all.")
     labels = np.unique([name for _, name in files], return_inverse=True)[1]
-    order = spread(torch.from_numpy(labels)).tolist()
+    order = stratified_order(torch.from_numpy(labels)).tolist()
     print(f"There is no labelled test set, so {count:,} of the {len(files):,} images are held out as one.")
     return [files[i] for i in sorted(order[count:])], [files[i] for i in sorted(order[:count])]
 

@@ -115,7 +115,7 @@ def _require_disk(size: int) -> None:
         )
 
 
-def spread(labels: Tensor) -> Tensor:
+def stratified_order(labels: Tensor) -> Tensor:
     """Return the images' positions in a fixed random order, any stretch of which has each class's share."""
     shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
     by_class = shuffled[labels[shuffled].argsort(stable=True)]

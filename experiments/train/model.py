@@ -100,7 +100,7 @@ def from_torchvision(
 
 def _size_for(model: nn.Module, name: str, shape: tuple[int, int, int]) -> int | None:
     """Return None if the model takes images as they are, else 32, 64 or the size it was designed for."""
-    for size in (None, *(own for own in (32, 64) if own > min(shape[1:]))):
+    for size in (None, *(side for side in (32, 64) if side > min(shape[1:]))):
         with model.register_forward_pre_hook(partial(_adapt, size)), suppress(RuntimeError, AssertionError):
             _try_out(model, shape)
             return size

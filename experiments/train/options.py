@@ -35,14 +35,16 @@ def has_target(config: DictConfig) -> bool:
 
 def completed(config: DictConfig) -> DictConfig:
     """Return the options in effect: `tuned` is looked up, and an unused potential is dropped."""
-    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    own = DictConfig(OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
-    if not takes_potential(own):
-        own.potential = None
-    if own.tuned is not None:
-        best = tuned_config(Path(str(own.tuned)).expanduser(), plain(own), names(own)["potential"])
-        own.optimizer = best["optimizer"]
-    return own
+    resolved = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    resolved = DictConfig(OmegaConf.to_container(resolved, resolve=True, throw_on_missing=True))
+    if not takes_potential(resolved):
+        resolved.potential = None
+    if resolved.tuned is not None:
+        best = tuned_config(
+            Path(str(resolved.tuned)).expanduser(), plain(resolved), names(resolved)["potential"]
+        )
+        resolved.optimizer = best["optimizer"]
+    return resolved
 
 
 def names(config: DictConfig) -> dict[str, str]:
@@ -63,9 +65,9 @@ def names(config: DictConfig) -> dict[str, str]:
 
 def _name(group: str, given: list[Override]) -> str:
     changes: dict[str, Any] = {
-        own.key_or_group.removeprefix(f"{group}."): own.get_value_element_as_str()
-        for own in given
-        if own.key_or_group.startswith(f"{group}.") and not own.is_delete()
+        override.key_or_group.removeprefix(f"{group}."): override.get_value_element_as_str()
+        for override in given
+        if override.key_or_group.startswith(f"{group}.") and not override.is_delete()
     }
     name = changes.pop("_target_", "").rpartition(".")[2] or changes.pop("name", "")
     name = name or HydraConfig.get().runtime.choices.get(group) or group
@@ -102,7 +104,10 @@ def check(config: DictConfig, swept: list[str]) -> None:
             raise ValueError(f"Each of bits must be at most 16, got {bits}.")
     if not config.validation and HydraConfig.get().runtime.choices["hydra/sweeper"] == "optuna":
         raise ValueError("Optuna tunes the validation accuracy, so validation must be above 0.")
-    named = any(is_under(own.key_or_group, ["potential"]) and own.value() != "l2" for own in overrides())
+    named = any(
+        is_under(override.key_or_group, ["potential"]) and override.value() != "l2"
+        for override in overrides()
+    )
     if config.potential is None and named and "optimizer" not in swept:
         raise ValueError(
             f"{config.optimizer._target_} takes no potential. Use optimizer=smd or mirror_adamw."

@@ -24,7 +24,7 @@ from smd.experiments.train.checkpoint import Checkpoint
 from smd.experiments.train.compression import accuracy_after, file_bytes, histogram, size
 from smd.experiments.train.hparams import hyperparameters
 from smd.experiments.train.images import Dataset
-from smd.experiments.train.journal import Journal, curves
+from smd.experiments.train.logger import RunLogger, curves
 from smd.experiments.train.precision import choose_precision, tf32_operations
 from smd.experiments.train.trainer import Step, Trainer
 
@@ -66,15 +66,15 @@ def train(job: Job, report: Report) -> bool:
     trainer, names = Trainer(config, data, job.device, results["precision"]), results["names"]
     start = [param.detach().clone() for param in trainer.model.parameters()]
     checkpoint = Checkpoint(report, trainer)
-    history, results["images"] = checkpoint.load(), trainer.feed.sizes
-    steps_done = len(history) * trainer.feed.steps
+    history, results["images"] = checkpoint.load(), trainer.loader.sizes
+    steps_done = len(history) * trainer.loader.steps
     if writes:
         _print_conditions(data, results)
         report.resume_events(steps_done + 1)
-        journal = Journal(report.events, trainer, start, hyperparameters(config, names, job.mixed))
+        logger = RunLogger(report.events, trainer, start, hyperparameters(config, names, job.mixed))
 
     status, began = "running", time.perf_counter() - (history[-1]["seconds"] if history else 0)
-    total = config.epochs * trainer.feed.steps
+    total = config.epochs * trainer.loader.steps
     bar = tqdm(desc=names["potential"], total=total, initial=steps_done, unit="step", disable=not writes)
     # The user's files have been read, so the model may now run where hydra.job.chdir wants it.
     with bar, chdir(report.folder if HydraConfig.get().job.chdir else "."):
@@ -86,10 +86,10 @@ def train(job: Job, report: Report) -> bool:
             history.append({"epoch": epoch, **metrics, "seconds": time.perf_counter() - began})
             late = ranks.from_first(job.deadline is not None and time.time() > job.deadline)
             if writes:
-                split = trainer.feed.held_out[0]  # validation, if there is any
+                split = trainer.loader.held_out[0]  # validation, if there is any
                 accuracy = f"{metrics[f'{split}_accuracy']:.1%}"
                 bar.set_postfix({split: accuracy, "loss": f"{metrics['train_loss']:.3f}"})
-                journal.epoch(epoch, steps, metrics, last=status != "running")
+                logger.epoch(epoch, steps, metrics, last=status != "running")
                 if status == "running":
                     checkpoint.save(history, now=late)
                     save(status)
@@ -139,7 +139,7 @@ def _measure(trainer: Trainer, steps: list[Step]) -> dict[str, float]:
         "train_loss": sum(step.loss for step in steps) / len(steps),
         "train_accuracy": fmean(step.accuracy for step in steps),
     }
-    for split in trainer.feed.held_out:
+    for split in trainer.loader.held_out:
         metrics[f"{split}_loss"], metrics[f"{split}_accuracy"] = trainer.evaluate(split)
     return metrics
 
@@ -161,8 +161,8 @@ def _status(config: DictConfig, trainer: Trainer, metrics: dict[str, float], epo
 
 def _compressed(config: DictConfig, trainer: Trainer, show: bool) -> dict[str, Any]:
     prune, quantize = (partial(change, by="tensor") for change in (compress.prune, compress.quantize))
-    changes = [("pruned", own, partial(prune, share=own)) for own in options.levels(config, "pruned")]
-    changes += [("bits", own, partial(quantize, bits=own)) for own in options.levels(config, "bits")]
+    changes = [("pruned", share, partial(prune, share=share)) for share in options.levels(config, "pruned")]
+    changes += [("bits", bits, partial(quantize, bits=bits)) for bits in options.levels(config, "bits")]
     results: dict[str, Any] = {"pruned": {}, "bits": {}, "histogram": histogram(trainer.model)}
     if changes:
         results["bytes"] = file_bytes(trainer.model)

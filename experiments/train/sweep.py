@@ -29,7 +29,11 @@ class Sweep(SweepCallback):
         planned = OverridesParser.create().parse_overrides([f"{key}={params[key]}" for key in params])
         varying = [*planned, *(override for override in given if override.is_sweep_override())]
         swept = list(dict.fromkeys(override.key_or_group for override in varying))
-        fixed = [own.input_line for own in given if not is_under(own.key_or_group, [*swept, *INCIDENTAL])]
+        fixed = [
+            override.input_line
+            for override in given
+            if not is_under(override.key_or_group, [*swept, *INCIDENTAL])
+        ]
         name = f"sweep-{digest([config.hydra.job.config_name, *sorted(swept), *sorted(map(str, fixed))])}"
         known = {"name": name, "swept": swept, "mixed": mixed_options(varying), "began": time.time()}
         OmegaConf.get_cache(config)["smd"] = known
@@ -54,7 +58,9 @@ def _sweep_name(*, _root_: DictConfig) -> str:
 
 def _run_name(*, _root_: DictConfig) -> str:
     """Return the swept options' values. A digest sets the run apart where another has that name."""
-    values = {own.key_or_group: own.get_value_element_as_str() for own in options.overrides(_root_)}
+    values = {
+        override.key_or_group: override.get_value_element_as_str() for override in options.overrides(_root_)
+    }
     swept = facts(_root_)["swept"]
     if not options.takes_potential(_root_):  # it is one run, whichever potential it is paired with
         swept = [key for key in swept if not is_under(key, ["potential"])]

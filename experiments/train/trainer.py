@@ -15,14 +15,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from smd import compress
 from smd.experiments.train import ranks
+from smd.experiments.train.batches import BatchLoader
 from smd.experiments.train.compiling import Compiler, Score
 from smd.experiments.train.fast_cnn import Whitening
-from smd.experiments.train.feed import Feed
 from smd.experiments.train.images import Dataset
+from smd.experiments.train.memory import counting_weights, reserve_memory
 from smd.experiments.train.model import build, is_static
 from smd.experiments.train.optimizers import build_optimizer
 from smd.experiments.train.replay import Replay
-from smd.experiments.train.room import counting_weights, make_room
 
 _WHITENING_IMAGES, _CALIBRATION_IMAGES = 2000, 2560
 
@@ -46,23 +46,25 @@ class Trainer:
         self._config, self._device = config, device
         self._bfloat16 = precision == "bfloat16"
         self._smoothing = float(config.label_smoothing)
-        self.feed = Feed(data, config, device)
+        self.loader = BatchLoader(data, config, device)
 
         torch.backends.cudnn.benchmark = True
         _seed_everything(config.seed)
         with counting_weights(device):
             self.model = build(config.model, len(data.classes), data.input_shape).to(device)
         if device.type == "cpu":
-            make_room(self.model, data.input_shape, self.feed.batch_size // ranks.count(), self._bfloat16)
+            reserve_memory(
+                self.model, data.input_shape, self.loader.batch_size // ranks.count(), self._bfloat16
+            )
         for module in self.model.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)
             elif isinstance(module, Whitening):
-                batches = islice(self.feed.plain("train"), -(-_WHITENING_IMAGES // self.feed.batch_size))
+                batches = islice(self.loader.plain("train"), -(-_WHITENING_IMAGES // self.loader.batch_size))
                 module.fit(torch.cat([images for images, _ in batches]))
         self.example_input = torch.zeros(2, *data.input_shape, device=device)
         self.optimizer = build_optimizer(
-            config, self.model, config.epochs * self.feed.steps, self.example_input
+            config, self.model, config.epochs * self.loader.steps, self.example_input
         )
         self._network = DistributedDataParallel(self.model) if ranks.count() > 1 else self.model
         self._peak = self.optimizer.defaults["lr"]
@@ -71,7 +73,7 @@ class Trainer:
                 config.model,
                 config.baseline,
                 len(data.classes),
-                self.feed.batch_size,
+                self.loader.batch_size,
                 data.input_shape,
                 precision,
             )
@@ -88,8 +90,8 @@ class Trainer:
         _seed_everything(_mixed(self._config.seed, epoch, ranks.own() + 1))
         self._network.train()
         figures, rates = [], []
-        batches = self.feed.epoch(_mixed(self._config.seed, epoch, 0), epoch)
-        for step, (images, labels) in enumerate(batches, start=(epoch - 1) * self.feed.steps):
+        batches = self.loader.epoch(_mixed(self._config.seed, epoch, 0), epoch)
+        for step, (images, labels) in enumerate(batches, start=(epoch - 1) * self.loader.steps):
             rates.append(self._rate(step))
             for group in self.optimizer.param_groups:
                 group["lr"] = rates[-1]
@@ -107,15 +109,15 @@ class Trainer:
         """Return the loss and the accuracy on a split."""
         self.model.eval()
         totals = torch.zeros(2, device=self._device)
-        for images, labels in self.feed.plain(split):
+        for images, labels in self.loader.plain(split):
             scores = len(labels) * _score(self.model, images, labels, self._bfloat16)
             totals += torch.stack([scores[0], scores[1].round()])
         loss, correct = ranks.summed(totals).tolist()
-        return loss / self.feed.sizes[split], correct / self.feed.sizes[split]
+        return loss / self.loader.sizes[split], correct / self.loader.sizes[split]
 
     def recalibrate(self) -> None:
         """Measure the batch-norm statistics anew on training images."""
-        batches = islice(self.feed.epoch(seed=0), -(-_CALIBRATION_IMAGES // self.feed.batch_size))
+        batches = islice(self.loader.epoch(seed=0), -(-_CALIBRATION_IMAGES // self.loader.batch_size))
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
             compress.recalibrate(self.model, batches)
         self.share_buffers()
@@ -138,7 +140,7 @@ class Trainer:
         """Return the constant rate, or one that rises in a straight line and then falls to 0."""
         if self._config.schedule == "constant":
             return float(self._peak)
-        done, warmup = (step + 0.5) / (self._config.epochs * self.feed.steps), self._config.warmup
+        done, warmup = (step + 0.5) / (self._config.epochs * self.loader.steps), self._config.warmup
         return float(self._peak * (done / warmup if done < warmup else (1 - done) / (1 - warmup)))
 
 

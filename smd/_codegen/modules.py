@@ -4,11 +4,12 @@ import hashlib
 import linecache
 import os
 import sys
-import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+
+from smd.potentials.atomic import replacing
 
 
 def from_memory(source: str) -> ModuleType:
@@ -46,9 +47,8 @@ def _write(path: Path, content: bytes) -> None:
         return
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     # Another process may be reading the same file, so it appears whole or not at all.
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        (draft := Path(folder, path.name)).write_bytes(content)
-        draft.replace(path)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
 def _execute(source: str, filename: str, cached: bool) -> ModuleType:

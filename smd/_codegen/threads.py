@@ -25,7 +25,7 @@ from smd._codegen.lanes import call
 
 
 @cfunc(void(int64, int64, int64, int64), parallel=True, cache=CACHED)
-def spread(kernel, threads, blocks, arguments):
+def parallel_for(kernel, threads, blocks, arguments):
     for thread in prange(threads):
         first, last = int64(thread) * blocks // threads, (int64(thread) + 1) * blocks // threads
         call(kernel, first, last, arguments)
@@ -39,7 +39,7 @@ def run(kernel: Any, blocks: int, arguments: int) -> None:
     """Call `kernel(first, last, arguments)`, a Numba `cfunc`, on parts that cover the blocks."""
     torch_threads = torch.get_num_threads()
     threads = min(torch_threads, blocks // _BLOCKS_PER_THREAD)
-    if threads < 2 or not _pool_survives or (spread := _start_pool()) is None:
+    if threads < 2 or not _pool_survives or (parallel_for := _start_pool()) is None:
         kernel.ctypes(0, blocks, arguments)
         return
     with _lock:
@@ -47,7 +47,7 @@ def run(kernel: Any, blocks: int, arguments: int) -> None:
         # A team of torch's size lets OpenMP reuse torch's threads.
         numba.set_num_threads(min(torch_threads, numba.config.NUMBA_NUM_THREADS))
         try:
-            spread(kernel.address, threads, blocks, arguments)
+            parallel_for(kernel.address, threads, blocks, arguments)
         finally:
             numba.set_num_threads(numba_threads)
 
@@ -59,7 +59,7 @@ def _start_pool() -> Callable[[int, int, int, int], None] | None:
     try:
         with _lock:
             numba.get_num_threads()
-            spread: Callable[[int, int, int, int], None] = from_cache(_MODULE).spread.ctypes
+            parallel_for: Callable[[int, int, int, int], None] = from_cache(_MODULE).parallel_for.ctypes
     except Exception as error:
         warnings.warn(f"The fused step runs on one thread, as Numba's pool failed: {error}", stacklevel=1)
         return None
@@ -67,7 +67,7 @@ def _start_pool() -> Callable[[int, int, int, int], None] | None:
         multiprocessing.set_start_method(method, force=True)
         if torch.get_num_threads() != torch_threads:
             torch.set_num_threads(torch_threads)
-    return spread
+    return parallel_for
 
 
 def _after_fork() -> None:

@@ -33,7 +33,9 @@ def recalibrate(model: nn.Module, batches: Iterable[Any]) -> None:
     require_model(model)
     if isinstance(batches, torch.Tensor | Mapping):
         raise TypeError("recalibrate takes several batches. Put a single one in a list.")
-    norms = [own for own in model.modules() if isinstance(own, BATCH_NORMS) and own.track_running_stats]
+    norms = [
+        layer for layer in model.modules() if isinstance(layer, BATCH_NORMS) and layer.track_running_stats
+    ]
     if not norms:
         return
     device = next(iter([*model.parameters(), *model.buffers()])).device

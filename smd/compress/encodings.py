@@ -166,7 +166,7 @@ def _products(codes: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _along(scales: Tensor, dim: int | None, ndim: int) -> Tensor:
-    return scales.view([-1 if own == dim else 1 for own in range(ndim)])
+    return scales.view([-1 if axis == dim else 1 for axis in range(ndim)])
 
 
 def _signs(tensor: Tensor) -> dict[str, Tensor]:

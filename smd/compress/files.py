@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 from smd._layers import can_resize, resize_
 from smd.compress.encodings import Encoded, decode, encode
 from smd.compress.state import Source, named_tensors, on_host, unwrapped
+from smd.potentials.atomic import replacing
 
 VERSION = 1
 _KEY = "smd.compress"
@@ -53,7 +53,7 @@ def save(model: Source, file: str | os.PathLike[str] | BinaryIO) -> None:
     manifest = {"version": VERSION, "crc32": zlib.crc32(_as_json(entries).encode()), "tensors": entries}
     metadata = {_KEY: _as_json(manifest)}
     if isinstance(file, str | os.PathLike):
-        with _replacing(Path(file)) as draft:
+        with replacing(Path(file)) as draft:
             safetensors.torch.save_file(parts, draft, metadata)
     else:
         file.write(safetensors.torch.save(parts, metadata))
@@ -74,7 +74,7 @@ def load(model: nn.Module, path: str | os.PathLike[str], *, shrunk: bool = False
         ValueError: If the file is damaged, is not from `save`, or is of another model.
     """
     model, path = unwrapped(model), Path(path)
-    own = named_tensors(model)
+    present = named_tensors(model)
     path.open("rb").close()  # for the system's own error, if there is no such file
     with _reading(path):
         file: Any = safetensors.safe_open(path, "pt")
@@ -82,17 +82,17 @@ def load(model: nn.Module, path: str | os.PathLike[str], *, shrunk: bool = False
         entries = _entries(path, file.metadata() or {})
         shapes = {name: tuple(entry["shape"]) for entry in entries for name in entry["names"]}
         _require_fit(
-            path, model, {name: tuple(x.shape) for names, x in own for name in names}, shapes, shrunk
+            path, model, {name: tuple(x.shape) for names, x in present for name in names}, shapes, shrunk
         )
         with _reading(path):
             keys = set(file.keys())
             tensors = [_read(file, keys, entry) for entry in entries]
     state = {name: x for entry, x in zip(entries, tensors, strict=True) for name in entry["names"]}
-    for (first, *others), _ in own:
+    for (first, *others), _ in present:
         for name in others:
             if state[name] is not state[first] and _checksum(state[name]) != _checksum(state[first]):
                 raise ValueError(f"The model ties {name} to {first}, but they differ in {path}.")
-    resized = {x: state[names[0]] for names, x in own if x.shape != state[names[0]].shape}
+    resized = {x: state[names[0]] for names, x in present if x.shape != state[names[0]].shape}
     resize_(model, {old: old.new_empty(new.shape) for old, new in resized.items()})
     current = model.state_dict()  # with the modules' versions, which some of them read as they load
     current.update(state)
@@ -131,18 +131,20 @@ def _read(file: Any, keys: set[str], entry: Entry) -> Tensor:
 def _require_fit(
     path: Path,
     model: nn.Module,
-    own: dict[str, tuple[int, ...]],
+    shapes: dict[str, tuple[int, ...]],
     stored: dict[str, tuple[int, ...]],
     shrunk: bool,
 ) -> None:
     """Raise unless the file has the model's names and shapes, or narrower ones where those are allowed."""
-    other = [name for name in own if stored.get(name, own[name]) != own[name]]
-    narrower = [name for name in other if can_resize(model, name, own[name], stored[name])]
+    other = [name for name in shapes if stored.get(name, shapes[name]) != shapes[name]]
+    narrower = [name for name in other if can_resize(model, name, shapes[name], stored[name])]
     faults = {
-        "It lacks": [name for name in own if name not in stored],
-        "The model lacks": [name for name in stored if name not in own],
+        "It lacks": [name for name in shapes if name not in stored],
+        "The model lacks": [name for name in stored if name not in shapes],
         "It has": [
-            f"{name} as {stored[name]} for {own[name]}" for name in other if not (shrunk and name in narrower)
+            f"{name} as {stored[name]} for {shapes[name]}"
+            for name in other
+            if not (shrunk and name in narrower)
         ],
     }
     if sentences := [f"{start} {_listed(items)}." for start, items in faults.items() if items]:
@@ -164,24 +166,6 @@ def _reading(path: Path) -> Iterator[None]:
         raise
     except Exception as error:  # safetensors, JSON, zlib and torch each have their own
         raise ValueError(f"{path} is damaged, or is no safetensors file: {error}") from error
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft, which then takes the path's place."""
-    if not (target := path.resolve()).parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {path.parent} to save {path.name} in.")
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.smd-draft")
-    try:
-        draft.touch(exist_ok=False)
-        mode = (target if target.exists() else draft).stat().st_mode  # safetensors makes its files private
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.chmod(mode)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _checksum(tensor: Tensor) -> int:

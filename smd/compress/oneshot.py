@@ -54,7 +54,7 @@ def prune(
         if block is not None or example_input is None:
             raise ValueError('by="channel" needs an example_input, and takes no block.')
         sets = prunable(tied_channels(model, example_input), weights)
-        masks = channel_masks(model, [(own, weakest_channels(model, own, share)) for own in sets])
+        masks = channel_masks(model, [(tied, weakest_channels(model, tied, share)) for tied in sets])
     elif block is not None:
         masks = block_masks(model, weights, share, block)
     elif by == "tensor":

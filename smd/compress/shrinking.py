@@ -32,7 +32,7 @@ def shrink(model: nn.Module, example_input: Any) -> nn.Module:
             keyword arguments. Its values do not matter.
     """
     probe = Probe(model := unwrapped(model), example_input)
-    removals = [(own, dead) for own in probe.channel_sets() if (dead := _dead(model, probe, own)).any()]
+    removals = [(tied, dead) for tied in probe.channel_sets() if (dead := _dead(model, probe, tied)).any()]
     if not removals:
         warnings.warn('The model has no dead channels to remove. Try prune(by="channel").', stacklevel=2)
     return deepcopy(with_tensors(model, cut_tensors(model, removals)))
@@ -63,6 +63,6 @@ def _spared(channel_set: ChannelSet, dead: Tensor) -> Tensor:
     """Return the mask without one channel of each layer that it would leave with none of the set."""
     dead = dead.clone()
     for member in channel_set.members:
-        if len(own := member.channels[member.channels >= 0]) and dead[own].all():
-            dead[own[0]] = False
+        if len(channels := member.channels[member.channels >= 0]) and dead[channels].all():
+            dead[channels[0]] = False
     return dead

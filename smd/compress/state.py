@@ -40,7 +40,7 @@ def named_tensors(source: Source) -> list[tuple[list[str], Tensor]]:
             )
         place = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
         names[place if tensor.numel() else name].append(name)
-    return [(own, state[own[0]]) for own in names.values()]
+    return [(aliases, state[aliases[0]]) for aliases in names.values()]
 
 
 def on_host(tensor: Tensor) -> Tensor:

@@ -44,20 +44,20 @@ class Summary:
     @property
     def bytes(self) -> int:
         """The size of the file that `save` writes, without its header."""
-        return sum(own.bytes for own in self.tensors.values())
+        return sum(tensor.bytes for tensor in self.tensors.values())
 
     @property
     def dense_bytes(self) -> int:
         """The size of the tensors in memory."""
-        return sum(own.dense_bytes for own in self.tensors.values())
+        return sum(tensor.dense_bytes for tensor in self.tensors.values())
 
     def __repr__(self) -> str:
         every = list(self.tensors.values())
         lines = [["tensor", "shape", "levels", "encoding", "zeros", "bytes", "dense bytes"]]
-        for own in (own for own in every if len(own.shape) > 1):
-            shape = "x".join(map(str, own.shape))
-            lines.append([own.name, shape, str(own.levels or ""), own.encoding, *_totals([own])])
-        if vectors := [own for own in every if len(own.shape) <= 1]:
+        for tensor in (tensor for tensor in every if len(tensor.shape) > 1):
+            shape = "x".join(map(str, tensor.shape))
+            lines.append([tensor.name, shape, str(tensor.levels or ""), tensor.encoding, *_totals([tensor])])
+        if vectors := [tensor for tensor in every if len(tensor.shape) <= 1]:
             lines.append([f"{len(vectors)} other{'s' * (len(vectors) > 1)}", "", "", "", *_totals(vectors)])
         lines.append(["total", "", "", "", *_totals(every)])
         first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
@@ -94,5 +94,5 @@ def summary(model: Source) -> Summary:
 
 
 def _totals(tensors: list[TensorSummary]) -> list[str]:
-    share = sum(own.zeros for own in tensors) / max(1, sum(own.count for own in tensors))
+    share = sum(tensor.zeros for tensor in tensors) / max(1, sum(tensor.count for tensor in tensors))
     return [f"{share:.1%}", f"{sum(x.bytes for x in tensors):,}", f"{sum(x.dense_bytes for x in tensors):,}"]

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from smd.estimators import selection
 from smd.potentials import Lp, Potential, Rescaled
 from smd.potentials.base import require_potential
-from smd.theory.design import Design
-from smd.theory.prior import Array
+from smd.theory.inference.design import Design
+from smd.theory.priors.base import Array
 
 
 class MirrorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]

@@ -11,10 +11,10 @@ from smd.potentials import Lp, Potential
 from smd.solvers.errors import NoEstimateError, NotConvergedError
 from smd.solvers.proximal import minimiser, typical_step
 from smd.solvers.regression import regress
-from smd.theory.design import Design
-from smd.theory.learning import learn_penalty
-from smd.theory.message_passing import MessagePassing
-from smd.theory.prior import Array
+from smd.theory.inference.design import Design
+from smd.theory.inference.learning import learn_penalty
+from smd.theory.inference.message_passing import MessagePassing
+from smd.theory.priors.base import Array
 
 _SIGNIFICANT = 2.0  # standard errors
 _PER_DECADE, _FINER = 5, 41  # ridge penalties in the first search, and between the neighbours of its best

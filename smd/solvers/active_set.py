@@ -65,21 +65,21 @@ def active_set(
     """
     m, support = len(rows), start.nonzero()[:, 0]
     columns, values = columns_at(rows, support), start[support]
-    signs, gram, room = values.sign(), None, m + (m // 4 if ridges.any() else 0)
+    signs, gram, capacity = values.sign(), None, m + (m // 4 if ridges.any() else 0)
     limits, error = thresholds * (1 + _VIOLATION), math.inf
     for rounds_left in reversed(range(_ROUNDS)):
         residuals = labels.addmv(columns, values, alpha=-1)
         products = residuals @ rows
         violations = ((products.abs() - limits) / norms).index_fill_(0, support, 0)
         count = int((violations > 0).sum())
-        if not rounds_left or len(support) > room:
+        if not rounds_left or len(support) > capacity:
             break
         if not count:  # a further round is iterative refinement, which an ill-conditioned support needs
             wanted = thresholds[support] * signs + ridges[support] * values
             before, error = error, float((products[support] - wanted).norm())
             if error <= _VIOLATION * wanted.norm() or not error < before / 2:
                 break
-        most = min(max(_FIRST_ADDED, len(support)), max((room - len(support)) // 2, 1 + m // 50))
+        most = min(max(_FIRST_ADDED, len(support)), max((capacity - len(support)) // 2, 1 + m // 50))
         added = violations.topk(min(count, most), sorted=False).indices
         support, new = torch.cat([support, added]), columns_at(rows, added)
         columns, held = torch.cat([columns, new], dim=1), products[support]

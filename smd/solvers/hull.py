@@ -36,8 +36,8 @@ def nearest_point(rows: Tensor, q: float, by_qr: bool = False) -> Iterator[tuple
             yield z, shares
             return
         gap = min(m * barrier / float(norm(z, q)), 1)
-        power, blur = min(q, 2 + 4 / gap), 10 * gap * z.norm() / math.sqrt(n)
-        sizes = z.hypot(blur)
+        power, smoothing = min(q, 2 + 4 / gap), 10 * gap * z.norm() / math.sqrt(n)
+        sizes = z.hypot(smoothing)
         total = norm(sizes, power)
         heights, own_signs = (sizes / total) ** (power - 1), z / sizes
         # Below q = 2, the weights' own estimate of the signs keeps Newton's step from overshooting a zero.
@@ -54,7 +54,7 @@ def nearest_point(rows: Tensor, q: float, by_qr: bool = False) -> Iterator[tuple
 
         step = float((0.99 * longest(shares, change)).clamp(max=1))
         while step > 1e-9:
-            rise = norm((z + step * z_change).hypot(blur), power) - total
+            rise = norm((z + step * z_change).hypot(smoothing), power) - total
             if (
                 rise - barrier * (step * change / shares).log1p().sum()
                 < 1e-14 * total - 0.1 * step * decrement

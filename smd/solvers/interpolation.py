@@ -15,7 +15,7 @@ from smd.solvers.equations import Equations, relative_residual
 from smd.solvers.errors import NotConvergedError
 from smd.solvers.estimates import Fitted, LeaveOneOut
 from smd.solvers.inputs import as_equations, epsilon, require_suitable, unshared
-from smd.solvers.interior import least_maximum, least_sum
+from smd.solvers.interior import basis_pursuit, minimum_linf
 from smd.solvers.newton import least_potential
 from smd.solvers.rank import PROMISED, Rounding, constraints, fits
 from smd.solvers.samples import Samples
@@ -132,11 +132,11 @@ def _candidates(equations: Equations, potential: Potential) -> Iterator[Candidat
         found = iter([Candidate(equations.shortest, equations.shortest_multipliers, 0.0)])
     elif p == 1:
         equations = equations.in_units(1 / potential.mirror(ones).flatten())
-        found = least_sum(equations)
+        found = basis_pursuit(equations)
     elif p == math.inf:
         if potential.coordinate_shape():
             raise ValueError("Lp(inf) is not a sum, so it cannot be weighted. Scale X's columns instead.")
-        found = least_maximum(equations)
+        found = minimum_linf(equations)
     else:
         equations = equations.in_units(potential.mirror(ones).flatten() ** (-1 / p))  # ψ′(1) is each factor
         # Weights of about 1 keep a high power within float64's range.

@@ -45,10 +45,10 @@ def least_potential(equations: Equations, potential: Potential) -> Iterator[Cand
             return  # rounding has stopped it, or the dual function has no top as nothing fits the data
         multipliers = multipliers + step * change
         dual = multipliers @ rows
-        misses, own = labels - rows @ weights, dual - (weights - centre) / t
-        shrink, fenchel = fenchel_gap(potential, weights, own, dual)
+        misses, subgradient = labels - rows @ weights, dual - (weights - centre) / t
+        shrink, fenchel = fenchel_gap(potential, weights, subgradient, dual)
         # A formula for ψ may cancel near its minimum, where the slopes still tell how far it has risen.
-        rise = (potential.value(weights) - least).sum().maximum(own @ (weights - bottom) / 1e3)
+        rise = (potential.value(weights) - least).sum().maximum(subgradient @ (weights - bottom) / 1e3)
         yield Candidate(weights, shrink * multipliers, float((fenchel + (multipliers @ misses).abs()) / rise))
 
         reach, previous, residual = (weights - bottom).norm(), residual, float(misses.norm() / scale)

@@ -22,7 +22,7 @@ class Objective(NamedTuple):
     bottom: Tensor
 
     def certify(
-        self, weights: Tensor, residuals: Tensor, multipliers: Tensor, dual: Tensor, own: Tensor
+        self, weights: Tensor, residuals: Tensor, multipliers: Tensor, dual: Tensor, subgradient: Tensor
     ) -> Candidate:
         """Return a candidate with its gap, as a share of how far λ·Σ ψ(w) is above its minimum.
 
@@ -37,13 +37,13 @@ class Objective(NamedTuple):
             residuals: y − X·w.
             multipliers: ν.
             dual: z.
-            own: A subgradient of ψ at w.
+            subgradient: One of ψ at w.
         """
-        shrink, fenchel = fenchel_gap(self.potential, weights, own, dual)
+        shrink, fenchel = fenchel_gap(self.potential, weights, subgradient, dual)
         misses = residuals.sub(multipliers, alpha=self.penalty * shrink)
         # A formula for ψ may cancel near its minimum, where the slopes still tell how far it has risen.
         rise = float((self.potential.value(weights) - self.potential.value(self.bottom)).sum())
-        rise = max(rise, float(own @ (weights - self.bottom)) / 1e3)
+        rise = max(rise, float(subgradient @ (weights - self.bottom)) / 1e3)
         total = self.penalty * rise
         # With a tiny or a huge penalty, that total can be less than the rounding of either term.
         gap = _share(float(misses @ misses) / 2, max(total, _RESOLVED * float(self.labels @ self.labels)))

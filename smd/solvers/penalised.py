@@ -137,8 +137,8 @@ class Penalised:
             rows, labels, self._squares.sqrt(), penalty * l1, penalty * l2, start.weights
         )
         dual = products / penalty
-        own = torch.where(weights == 0, dual.clamp(-l1, l1), l1 * weights.sign() + l2 * weights)
-        return objective.certify(weights, residuals, residuals / penalty, dual, own)
+        subgradient = torch.where(weights == 0, dual.clamp(-l1, l1), l1 * weights.sign() + l2 * weights)
+        return objective.certify(weights, residuals, residuals / penalty, dual, subgradient)
 
     def _by_newton(self, objective: Objective, start: Candidate) -> Candidate:
         if self._coefficients is not None and not self._sparse:

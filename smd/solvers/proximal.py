@@ -35,7 +35,9 @@ def prox_slopes(potential: Potential, t: float | Tensor, v: Tensor, weights: Ten
     return ((potential.prox(v + nudge, t).flatten() - weights) / nudge).clamp(0, 1)
 
 
-def fenchel_gap(potential: Potential, weights: Tensor, own: Tensor, dual: Tensor) -> tuple[float, Tensor]:
+def fenchel_gap(
+    potential: Potential, weights: Tensor, subgradient: Tensor, dual: Tensor
+) -> tuple[float, Tensor]:
     """Bound Σ ψ(w) + ψ*(z) − w·z from above without cancellation, given a `subgradient` of ψ at the weights.
 
     Where ψ′ levels off, z must first shrink into its range. The factor is returned with the bound.
@@ -44,8 +46,12 @@ def fenchel_gap(potential: Potential, weights: Tensor, own: Tensor, dual: Tensor
         limits = potential.mirror(torch.ones_like(dual)).flatten()
         shrink = 1 / max(1.0, float((dual.abs() / limits).max()))
         return shrink, weights.abs() @ (limits - shrink * dual * weights.sign()).abs()
-    for shrink in (1.0, 1 - 1e-14 - 2 * float((own - dual).abs().max() / dual.abs().max())):
-        gap = ((weights - potential.inverse(shrink * dual).flatten()) * (own - shrink * dual)).abs().sum()
+    for shrink in (1.0, 1 - 1e-14 - 2 * float((subgradient - dual).abs().max() / dual.abs().max())):
+        gap = (
+            ((weights - potential.inverse(shrink * dual).flatten()) * (subgradient - shrink * dual))
+            .abs()
+            .sum()
+        )
         if gap.isfinite():
             break
     return shrink, gap

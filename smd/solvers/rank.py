@@ -167,5 +167,5 @@ def row_space(balanced: Tensor, rounding: Rounding) -> tuple[Tensor, Tensor, boo
 def _is_mean(combination: Tensor) -> Tensor:
     """Return whether a combination of the rows is a weighted mean: of one sign, and spread over many."""
     total = combination.abs().sum(dim=0)
-    spread = total > 0.3 * math.sqrt(len(combination)) * combination.norm(dim=0)
-    return torch.logical_and(spread, combination.sum(dim=0).abs() > 0.95 * total)
+    diffuse = total > 0.3 * math.sqrt(len(combination)) * combination.norm(dim=0)
+    return torch.logical_and(diffuse, combination.sum(dim=0).abs() > 0.95 * total)

@@ -40,7 +40,7 @@ class KernelFit:
             raise ValueError(f"X has {samples.shape[1]} columns, but the fit had {self.X.shape[1]}.")
         columns = self.coefficients.movedim(self._axis, 0)
         flat = columns.reshape(len(columns), -1)
-        values = [_values(self.kernel, own, self.X) @ flat for own in _pieces(samples, len(self.X))]
+        values = [_values(self.kernel, piece, self.X) @ flat for piece in _pieces(samples, len(self.X))]
         return torch.cat(values).view(-1, *columns.shape[1:]).movedim(0, self._axis)
 
 
@@ -76,7 +76,9 @@ def kernel_ridge(
         raise ValueError(f"ridge must be a number or a flat list of them, none negative, got {ridge!r}.")
     device = labels.device if samples.is_cpu else samples.device
     require_memory(f"Kernel ridge on {n:,} samples", 8 * (2 * n * n + samples.numel()), device)
-    samples, labels, ridges = (own.to(device, torch.float64, copy=True) for own in (samples, labels, ridges))
+    samples, labels, ridges = (
+        array.to(device, torch.float64, copy=True) for array in (samples, labels, ridges)
+    )
 
     gram, columns = _fill(samples.new_empty(n, n), kernel, samples), labels.reshape(n, -1)
     # A sample that is only rounding, in feature space too, would become a constraint once K is scaled.

@@ -46,11 +46,11 @@ class Samples(NamedTuple):
 
     def reduce(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         """Return columns of data in the new basis, and the means that the intercept has absorbed."""
-        own = self._kept(columns)
+        kept = self._kept(columns)
         if not self.intercept:
-            return own * self.roots[:, None] if self.weighted else own, torch.zeros_like(own[0])
+            return kept * self.roots[:, None] if self.weighted else kept, torch.zeros_like(kept[0])
         means, first = self.mean(columns), self.axis[0]
-        reduced = (own[1:] - means).sub_(first / (1 + first) * (own[0] - means))
+        reduced = (kept[1:] - means).sub_(first / (1 + first) * (kept[0] - means))
         return reduced.mul_(self.roots[1:, None]) if self.weighted else reduced, means
 
     def reflect(self, vector: Tensor) -> Tensor:

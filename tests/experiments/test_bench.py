@@ -123,10 +123,15 @@ def test_the_solvers_race_rivals_that_give_the_same_answers(suite, rivals, run, 
 @pytest.mark.slow
 def test_regress_races_rivals_that_reach_the_same_objective(run):
     output = run("bench", "suite=regress", "norms=[1,1.5,inf]", "shapes=[[20,50]]", "rounds=1")
-    races = output.results["races"]
-    assert (output.results["status"], len(races)) == ("finished", 13)
-    assert {who for race in races for who in race["seconds"]} == {"smd", "scikit-learn", "skglm", "Clarabel"}
-    for race in races:
+    benchmarks = output.results["races"]
+    assert (output.results["status"], len(benchmarks)) == ("finished", 13)
+    assert {who for race in benchmarks for who in race["seconds"]} == {
+        "smd",
+        "scikit-learn",
+        "skglm",
+        "Clarabel",
+    }
+    for race in benchmarks:
         tolerance = 1e-6 if "Clarabel" in race["answers"] else 1e-9
         assert min(race["answers"].values()) == pytest.approx(max(race["answers"].values()), rel=tolerance)
 

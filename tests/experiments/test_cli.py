@@ -83,7 +83,7 @@ def test_so_does_a_failure_and_a_traceback_can_be_had(launch, monkeypatch, error
     def fail(*_):
         raise error
 
-    monkeypatch.setattr("smd.experiments.mistakes.is_users_file", lambda _: False)
+    monkeypatch.setattr("smd.experiments.errors.is_users_file", lambda _: False)
     monkeypatch.setattr("smd.experiments.linear.command.Study", fail)
     with pytest.raises(SystemExit, match=f"^smd-linear: {message}"):
         launch("linear")

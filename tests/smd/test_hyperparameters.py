@@ -68,6 +68,7 @@ def test_a_new_value_at_every_step_compiles_at_most_once_more_and_keeps_the_weig
     assert len(built) == (2 if name.endswith("p") else 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_under_the_default_scale_the_tables_stay_too(family, kernel, built, monkeypatch, name):
     param, exact = kernel.param(torch.linspace(-1, 2, 200)), torch.linspace(-1, 2, 200, dtype=torch.float64)

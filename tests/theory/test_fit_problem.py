@@ -23,9 +23,9 @@ from smd.theory import (
     optimal_potential,
     predict,
 )
-from smd.theory.design import Design
-from smd.theory.learning import learn_penalty
-from smd.theory.message_passing import MessagePassing
+from smd.theory.inference.design import Design
+from smd.theory.inference.learning import learn_penalty
+from smd.theory.inference.message_passing import MessagePassing
 from tests.cases import distance, slow
 from tests.theory.problems import BILEVEL, SKEWED
 

@@ -19,7 +19,7 @@ from smd.theory import (
     optimal_potential,
     predict,
 )
-from smd.theory.system import System
+from smd.theory.regression.system import System
 from tests.theory import dense
 from tests.theory.problems import (
     BILEVEL,

@@ -50,8 +50,8 @@ def test_the_noisy_view_matches_quadrature(prior, v, tau):
     blur, (points, shares) = prior.blur(*at), prior.posterior(*at)
     assert blur.density.item() == pytest.approx(density, rel=1e-8)
     assert blur.score.item() == pytest.approx(mean(lambda b: b - v) / tau**2 / density, rel=1e-7, abs=1e-8)
-    bend = (mean(lambda b: (b - v) ** 2) / tau**2 / density - 1) / tau**2
-    assert blur.bend.item() == pytest.approx(bend, abs=1e-7 / tau**2)
+    curvature = (mean(lambda b: (b - v) ** 2) / tau**2 / density - 1) / tau**2
+    assert blur.curvature.item() == pytest.approx(curvature, abs=1e-7 / tau**2)
     assert (shares * points**2).sum() == pytest.approx(mean(lambda b: b * b) / density, rel=1e-8)
     rise = prior.cdf(at[0] + 1e-4 * tau, at[1]) - prior.cdf(at[0] - 1e-4 * tau, at[1])
     assert rise.item() / (2e-4 * tau) == pytest.approx(density, rel=1e-5)

@@ -22,7 +22,7 @@ from smd.theory import (
     optimal_potential,
     predict,
 )
-from smd.theory.system import System
+from smd.theory.regression.system import System
 from tests.theory import dense
 from tests.theory.problems import BILEVEL, SAMPLED, SKEWED, SPREAD, by_eigenvalue, off_by, simulate
 

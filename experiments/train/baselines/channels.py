@@ -33,7 +33,7 @@ def narrow(
     """
     require_share(share)
     sets = prunable(tied_channels(model, example_input), chosen_weights(model, exclude))
-    last = [(own, torch.arange(own.count) >= own.count - channels_to_remove(own, share)) for own in sets]
+    last = [(tied, torch.arange(tied.count) >= tied.count - channels_to_remove(tied, share)) for tied in sets]
     resize_(model, cut_tensors(model, last))
     return optimizer_for(model, make, chosen_weights(model, exclude))
 
@@ -72,9 +72,9 @@ def _chosen(
 
     copy = deepcopy(model)
     producers = {
-        copy.get_submodule(member.name.removesuffix(".weight")): (own, member.channels)
-        for own in sets
-        for member in own.members
+        copy.get_submodule(member.name.removesuffix(".weight")): (tied, member.channels)
+        for tied in sets
+        for member in tied.members
         if member.role == "output" and member.name.endswith(".weight")
     }
     layers = [layer for layer in copy.modules() if isinstance(layer, (nn.Linear, *CONVOLUTIONS))]
@@ -90,8 +90,8 @@ def _chosen(
         ignored_layers=[layer for layer in layers if layer not in producers],
         forward_fn=lambda *call: [x for x in run_on(*call) if x.requires_grad],
     )
-    chosen = {own: torch.zeros(own.count, dtype=torch.bool) for own in sets}
+    chosen = {tied: torch.zeros(tied.count, dtype=torch.bool) for tied in sets}
     for group in pruner.step(interactive=True):
-        own, channels = producers[group[0].dep.target.module]
-        chosen[own][channels[group[0].idxs]] = True
+        tied, channels = producers[group[0].dep.target.module]
+        chosen[tied][channels[group[0].idxs]] = True
     return list(chosen.items())

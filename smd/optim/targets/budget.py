@@ -61,8 +61,8 @@ class BudgetRule(TargetRule[Sparse]):
         prune = replace(blank, per_tensor=self._narrow, per_element=self._prune)
         recount = replace(blank, per_element=_recount, reductions=counts, gate="searching")
         column = blank.scalars.index
-        own, totals = (slice(column(names[0]), column(names[-1]) + 1) for names in (_COUNTS, _TOTALS))
-        search = Search(partial(_prunable, own, column("size")), totals, _ROUNDS)
+        in_tensor, totals = (slice(column(names[0]), column(names[-1]) + 1) for names in (_COUNTS, _TOTALS))
+        search = Search(partial(_prunable, in_tensor, column("size")), totals, _ROUNDS)
         passes = (move, prune, recount, replace(prune, gate="searching"))
         return Update(str(self.target), passes, SCALARS_KEY, search=search)
 

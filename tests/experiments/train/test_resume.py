@@ -61,11 +61,10 @@ def test_a_run_killed_while_writing_its_checkpoint_resumes_to_the_same_bits(run,
     options.append("potential=l1.1")
     (tmp_path / "killed.py").write_text(KILLED_MID_WRITE)
     call(sys.executable, "killed.py", *options, "hydra.run.dir=run", cwd=tmp_path, code=-signal.SIGKILL)
-    assert (results(tmp_path / "run")["status"], (tmp_path / "run/.checkpoint.pt.smd-draft").exists()) == (
-        "running",
-        True,
-    )
+    (draft,) = tmp_path.glob("run/.checkpoint.pt.*.smd-draft")
+    assert results(tmp_path / "run")["status"] == "running"
     assert_same(run("train", *options, folder=tmp_path / "run"), run("train", *options))
+    assert not draft.exists()
 
 
 @pytest.mark.slow

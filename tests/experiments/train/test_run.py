@@ -6,8 +6,8 @@ from tensorboard.plugins.hparams import metadata
 from torch.testing import assert_close
 
 from smd.experiments.train import data
-from smd.experiments.train.images import spread
-from smd.experiments.train.journal import curves
+from smd.experiments.train.images import stratified_order
+from smd.experiments.train.logger import curves
 from smd.experiments.train.model import resnet18, small_cnn
 from tests.experiments.toys import arrays, first_quick, outcome
 
@@ -149,7 +149,7 @@ def test_compressed_accuracies_are_those_of_torchs_own_tools(run, quick, archive
         model.load_state_dict(weights(output))
         for index in (3, 6, 9):
             change(model[index])
-        update_bn([train[spread(dataset.train.labels)[30:]]], model)
+        update_bn([train[stratified_order(dataset.train.labels)[30:]]], model)
         return (model.eval()(test).argmax(1) == dataset.test.labels).sum().item() / 30
 
     def binarise(layer):

@@ -6,8 +6,8 @@ from omegaconf import OmegaConf
 
 from smd import compress
 from smd.experiments.runs import settings
+from smd.experiments.train.batches import BatchLoader
 from smd.experiments.train.fast_cnn import Whitening, fast_cnn
-from smd.experiments.train.feed import Feed
 from smd.experiments.train.loading import load_data
 from tests.experiments.toys import first_quick
 
@@ -115,11 +115,11 @@ def test_alternating_flips_show_each_image_both_ways_in_two_epochs(archive):
     data = load_data(OmegaConf.create({"_target_": "smd.experiments.train.data.npz", "path": archive()}), 0)
     options = {"validation": 0, "samples": None, "batch_size": 96, "shift": 0, "augment": True}
     options |= {"cutout": 0, "label_noise": 0}
-    feed = Feed(data, OmegaConf.create(options | {"flip": "alternating"}), torch.device("cpu"))
-    ((plain, _),) = feed.plain("train")
+    loader = BatchLoader(data, OmegaConf.create(options | {"flip": "alternating"}), torch.device("cpu"))
+    ((plain, _),) = loader.plain("train")
 
     def mirrored(seed, number):
-        ((images, _),) = feed.epoch(seed, number)
+        ((images, _),) = loader.epoch(seed, number)
         return (plain.flip(3)[:, None] == images).flatten(2).all(2).any(1)
 
     assert mirrored(5, 1).sum() == 48

@@ -30,7 +30,7 @@ from smd.potentials import (
     load_potential,
     save_potential,
 )
-from smd.theory import message_passing
+from smd.theory.inference import message_passing
 from tests.cases import distance
 
 SPARSE = simulate(80, 160, 0.04, 0.6, 0.1, seed=0)

@@ -1,0 +1,1 @@
+"""Expectations over the eigenvalues and the effective observation, as weighted sums."""

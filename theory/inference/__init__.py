@@ -1,0 +1,1 @@
+"""The prior, the noise and ψ*, estimated from a data set."""

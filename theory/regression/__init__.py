@@ -1,0 +1,1 @@
+"""Linear regression: each potential's risk and weights, the bounds, and ψ*."""
