@@ -133,9 +133,13 @@ class Potential(ABC):
         override avoids that by measuring the new weight from w. Here the trip divides, where a reciprocal
         would be faster, so that its roundings cancel.
         """
-        start = self.mirror(w / units.weight).to(w.dtype)
+        start = self.mirror(before := w / units.weight).to(w.dtype)
         moved = start + change / units.dual
-        return torch.where(moved == start, w, units.weight * self.inverse(moved).to(w.dtype))
+        if type(self).inverse is Potential.inverse:
+            after = self._clamped(invert(self._walled_mirror, moved, (before, start)))
+        else:
+            after = self.inverse(moved)
+        return torch.where(moved == start, w, units.weight * after.to(w.dtype))
 
     def mirror_knots(self) -> tuple[Tensor, Tensor] | None:
         """Return the weights and duals at which ψ′ is known to bend, along a last dimension, or None."""

@@ -12,12 +12,15 @@ _ROUNDING = 2 * torch.finfo(torch.float64).eps
 _TINY = torch.finfo(torch.float64).tiny
 
 
-@wrap_torch_function(lambda function, target: (target,))  # so that a kernel can put its own loop here
-def invert(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
+@wrap_torch_function(lambda function, target, near=None: (target,))  # so that a kernel can put its loop here
+def invert(
+    function: Callable[[Tensor], Tensor], target: Tensor, near: tuple[Tensor, Tensor] | None = None
+) -> Tensor:
     """Return the x at which an increasing elementwise `function` reaches or jumps over `target`.
 
     The result is infinite where the function never gets there. A NaN from the function counts as
     leaving its domain. The search is in float64 where the device has it, and the result has no gradient.
+    A kernel starts from `near`, an x that is likely to be close and the function's value there.
     """
     search = Search(function, target.detach().to(widest_float(target.device)))
     dtype = torch.result_type(target, 1.0)

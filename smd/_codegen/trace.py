@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -118,7 +119,7 @@ class _Replacing(TorchFunctionMode):
     def __init__(self, recorder: "_Recorder") -> None:
         super().__init__()
         self._forms: dict[Any, Callable[..., Any]] = {
-            invert: lambda function, goal: search(function, goal, recorder.repeat, recorder.paused),
+            invert: partial(search, recorder),
             where_likely: recorder.likely,
             block_members: recorder.members,
         }

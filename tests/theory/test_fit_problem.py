@@ -19,10 +19,10 @@ from smd.theory import (
     SparseGaussian,
     fit_problem,
     lower_bound,
-    message_passing,
     optimal_potential,
     predict,
 )
+from smd.theory.inference import message_passing
 from smd.theory.inference.design import Design
 from smd.theory.inference.learning import learn_penalty
 from smd.theory.inference.message_passing import MessagePassing

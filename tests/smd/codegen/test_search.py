@@ -74,3 +74,13 @@ def test_many_small_steps_do_not_drift():
     found = trained(SMD, start, Derived(Lp(3).value), fused=True, **options)
     expected = trained(plain, start.double(), Lp(3), **options)
     assert abs((found.abs() / expected.abs()).median() - 1) < 5e-6  # half a bit a step would be 8e-5
+
+
+@pytest.mark.parametrize("size", [1e-4, 1, 1e4], ids=["near", "between", "far"])
+def test_from_any_distance_the_weight_is_within_rounding_of_its_dual(native, size):
+    quartic, start = Derived(lambda w: w**2 / 2 + w**4 / 4), torch.randn(3000)
+    param, grad = native.param(start), size * torch.randn(3000)
+    param.grad = grad.to(native.device)
+    native.optimizer([param], lr=1, potential=quartic, scale=None).step()
+    before, after = (w + w**3 for w in (start.double(), param.detach().cpu().double()))
+    assert ((after - before + grad).abs() < 2**-21 * (before.abs() + grad.abs())).all()
