@@ -136,6 +136,7 @@ def test_regress_races_rivals_that_reach_the_same_objective(run):
         assert min(race["answers"].values()) == pytest.approx(max(race["answers"].values()), rel=tolerance)
 
 
+@pytest.mark.slow
 def test_an_epoch_is_timed_beside_the_usual_script(run):
     output = run("bench", "suite=epoch", "network=small_cnn", "images=64", "rounds=1", "compiled=false")
     assert (

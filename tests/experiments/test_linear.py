@@ -7,7 +7,7 @@ from smd import SMD
 from smd.experiments.linear.fit import fit
 from smd.potentials import Lp
 from smd.theory import Problem, SparseGaussian
-from tests.cases import OPTIMAL, SKEWED, distance
+from tests.cases import OPTIMAL, SKEWED, distance, slow
 
 PROBLEM = Problem(0.4, 0.3, SparseGaussian(0.3))
 
@@ -26,7 +26,7 @@ def interpolator(data, potential):
     return found.x
 
 
-@pytest.mark.parametrize("potential", [Lp(1.5), Lp(2), Lp(3), OPTIMAL, SKEWED], ids=repr)
+@pytest.mark.parametrize("potential", [Lp(1.5), Lp(2), *slow(Lp(3), OPTIMAL, SKEWED)], ids=repr)
 def test_smds_limit_is_the_minimum_potential_interpolator(potential):
     draws = [PROBLEM.sample(30, seed) for seed in range(3)]
     features, labels = (torch.stack([getattr(data, name) for data in draws]) for name in "Xy")

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.experiments.toys import first_quick
+
 SMALL = {
     "figure2": ("risk", ["n=100", "problem.delta=[0.3,0.5]", "problem.sigma=0.7", "seeds=12"], 18),
     "figure3": ("shapes", ["n=100", "seeds=12", "spectrum=bilevel", "problem.sigma=0.7"], 6),
@@ -14,7 +16,7 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("preset", SMALL)
+@pytest.mark.parametrize("preset", first_quick(list(SMALL)))
 def test_a_preset_draws_its_figure_and_agrees_with_the_theory(preset, run, capsys):
     figure, overrides, count = SMALL[preset]
     output = run("linear", f"preset={preset}", *overrides)

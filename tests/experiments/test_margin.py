@@ -45,6 +45,7 @@ def test_the_logistic_loss_does_not_underflow():
     assert LOG_LOSSES["logistic"](margins).tolist() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_command_draws_the_slides(run, capsys):
     output = run(
         "margin", *SMALL, "problem.ratio=[0.2,1.5,6]", "norms=[1,3,inf]", "prior=sparse", "spectrum=bilevel"

@@ -86,7 +86,11 @@ GROWTHS = {Lp(1.1): 0.9, Lp(1.5): 0.5, Lp(3): 0, ElasticNet(0.5): 0, Entropy(): 
 GROWTHS[Hypentropy(1e-6)] = 1
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-10)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(torch.float32, 1e-4), pytest.param(torch.float64, 1e-10, marks=pytest.mark.slow)],
+    ids=str,
+)
 @pytest.mark.parametrize("size", [0.01, 0], ids=["small", "zero"])
 @pytest.mark.parametrize("potential", GROWTHS, ids=repr)
 def test_the_scale_and_the_weights_follow_the_rule(backend, potential, size, dtype, tolerance):
@@ -106,6 +110,7 @@ def test_the_scale_and_the_weights_follow_the_rule(backend, potential, size, dty
 
 
 @pytest.mark.parametrize("potential", [Lp(1.1), Lp(3), ElasticNet(0.5), Hypentropy(0.1)], ids=repr)
+@pytest.mark.slow
 def test_16_bit_weights_keep_their_small_updates_while_the_scale_moves(native, potential):
     start = torch.randn(500).bfloat16()
     param, exact = native.param(start), start.double()

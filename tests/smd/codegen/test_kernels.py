@@ -9,7 +9,7 @@ from smd._engine.batch import Batch
 from smd._engine.launch import FusedBatch
 from smd.experiments.bench.measure import PeakMemory
 from smd.potentials import ElasticNet, Entropy, Hypentropy, Lp, Potential
-from tests.cases import CROWDED, OPTIMAL, SKEWED, Exponential, descend, distance, inside, name_of
+from tests.cases import CROWDED, OPTIMAL, SKEWED, Exponential, descend, distance, inside, name_of, slow
 
 POTENTIALS = [*map(Lp, (1.1, 1.23, 2, 3, 4.3, 10)), SKEWED, CROWDED, OPTIMAL, Exponential()]
 POTENTIALS += [ElasticNet(0.3), Hypentropy(0.1), Entropy()]
@@ -40,7 +40,9 @@ def awkward_tensors(dtype, device):
     [(torch.float32, 1e-5), pytest.param(torch.float64, 1e-12, marks=pytest.mark.slow)],
     ids=str,
 )
-@pytest.mark.parametrize("potential", POTENTIALS, ids=name_of)
+@pytest.mark.parametrize(
+    "potential", [*POTENTIALS[::3], *slow(*POTENTIALS[1::3], *POTENTIALS[2::3])], ids=name_of
+)
 def test_a_kernel_matches_the_reference(kernel, launches, potential, dtype, tolerance):
     actual, expected = awkward_tensors(dtype, kernel.device), awkward_tensors(dtype, "cpu")
     for tensor in actual + expected:
@@ -147,6 +149,7 @@ def test_a_potential_that_cannot_be_traced_takes_the_reference_path(launches, po
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_memory_is_sgds_plus_the_stored_dual_from_the_first_step(potential, extra):
     param = torch.randn(3000, 64, 8, 8).contiguous(memory_format=torch.channels_last)
     param.grad = torch.randn_like(param)
