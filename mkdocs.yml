@@ -7,10 +7,13 @@ theme:
 
 nav:
   - Start here: index.md
-  - Guides: [switching.md, adamw.md, targets.md, choosing.md, writing.md, your-problem.md, training.md, sweeps.md]
-  - Theory and solvers: [theory.md, paper.md, interpolate.md, regress.md, margin.md, kernels.md]
-  - Measurements: [benchmarks.md, study.md]
-  - Reference: [optimizer.md, potentials.md, compress.md, commands.md, api/smd.md, api/compress.md, api/potentials.md, api/theory.md, api/estimators.md]
+  - Swap an optimizer: [switching.md, adamw.md, choosing.md, writing.md]
+  - Train to a target: [targets.md, compress.md]
+  - Fit X and y: [your-problem.md, regress.md, interpolate.md, margin.md, kernels.md]
+  - Run experiments: [training.md, sweeps.md, commands.md]
+  - Theory: [theory.md, paper.md]
+  - Measurements: [study.md, benchmarks.md]
+  - Reference: [optimizer.md, potentials.md, api/smd.md, api/compress.md, api/potentials.md, api/theory.md, api/estimators.md]
   - contributing.md
 
 plugins:
