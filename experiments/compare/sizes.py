@@ -56,8 +56,10 @@ def accuracy_by_size(rows: list[Row]) -> Figure | None:
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=EngFormatter("B"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     as_accuracy_axis(axes, "y")
+    for line in axes.lines:
+        line.set_clip_on(True)
     axes.grid(alpha=0.3)
-    legend = figure.legend(handles, ["x"] * len(handles), loc="outside right center")
+    legend = axes.legend(handles, ["x"] * len(handles), loc="center left", bbox_to_anchor=(1, 0.5))
     for text, handle in zip(legend.get_texts(), handles, strict=True):
         text.set(text=handle.get_label(), parse_math=False, fontsize=9)
     return figure

@@ -50,6 +50,22 @@ def build(config: DictConfig, classes: int, shape: tuple[int, ...]) -> nn.Module
     return model
 
 
+def lay_out(convolution: nn.Conv2d, device: torch.device) -> None:
+    """Put a convolution's channels last in memory, which is faster, wherever torch computes that rightly.
+
+    With AVX2, oneDNN hangs or gives wrong gradients for a strided 1×1 kernel on under 8 such channels.
+    """
+    narrow = convolution.in_channels // convolution.groups < 8
+    if device.type == "cpu" and narrow and convolution.kernel_size == (1, 1) != convolution.stride:
+        convolution.register_forward_pre_hook(_channels_first)
+    else:
+        convolution.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _channels_first(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0].contiguous()
+
+
 def is_static(config: DictConfig) -> bool:
     """Return whether a model is known to launch the same kernels for every batch of one shape."""
     return get_object(config._target_) in (fast_cnn, resnet18, small_cnn)

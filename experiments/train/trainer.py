@@ -20,7 +20,7 @@ from smd.experiments.train.compiling import Compiler, Score
 from smd.experiments.train.fast_cnn import Whitening
 from smd.experiments.train.images import Dataset
 from smd.experiments.train.memory import counting_weights, reserve_memory
-from smd.experiments.train.model import build, is_static
+from smd.experiments.train.model import build, is_static, lay_out
 from smd.experiments.train.optimizers import build_optimizer
 from smd.experiments.train.replay import Replay
 
@@ -58,7 +58,7 @@ class Trainer:
             )
         for module in self.model.modules():
             if isinstance(module, nn.Conv2d):
-                module.to(memory_format=torch.channels_last)
+                lay_out(module, device)
             elif isinstance(module, Whitening):
                 batches = islice(self.loader.plain("train"), -(-_WHITENING_IMAGES // self.loader.batch_size))
                 module.fit(torch.cat([images for images, _ in batches]))

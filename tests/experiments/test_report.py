@@ -94,14 +94,15 @@ def test_a_sweep_refuses_the_folder_of_another_programs_sweep(launch, name):
 
 def test_the_studys_table_fits_80_columns_with_every_cell(run, capsys, monkeypatch):
     monkeypatch.setattr("smd.experiments.compare.command.figures", lambda rows: [])
-    markdown = (run("compare", f"runs={STUDY / 'resnet18.jsonl'}").folder / "table.md").read_text("utf-8")
+    markdown = (run("compare", f"runs={STUDY / 'fast_cnn_untuned.jsonl'}").folder / "table.md").read_text(
+        "utf-8"
+    )
     *printed, _ = capsys.readouterr().out.splitlines()  # the last line has a path
     assert max(map(len, printed)) <= 80
     for line in markdown.splitlines()[2:]:
         name, *cells = filter(None, map(str.strip, line.split("|")))
-        shown = [
-            cell for row in printed if row.split()[:1] == [name] for cell in re.split("  +", row.strip())
-        ]
+        rows = (re.split("  +", row.strip()) for row in printed)
+        shown = [cell for row in rows if row[0] == name for cell in row]
         assert [cell for cell in shown if cell != name] == cells
 
 

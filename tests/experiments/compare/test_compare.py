@@ -126,7 +126,12 @@ def test_the_figure_of_sizes_has_a_line_for_each_method(add, tmp_path):
     figure = dict(figures(rows_of(read_all(tmp_path / "runs"), [])))["sizes"]
     lines = {line.get_label(): line.get_xydata().tolist() for line in figure.axes[0].lines}
     assert (lines["sparse"], lines["sgd"]) == ([[100, 0.8], [500, 0.95]], [[130, 0.4], [1000, 0.9]])
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["gradual", "pat", "sparse", "sgd"]
+    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == [
+        "gradual",
+        "pat",
+        "sparse",
+        "sgd",
+    ]
 
 
 @pytest.mark.usefixtures("compressed")

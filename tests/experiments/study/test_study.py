@@ -42,8 +42,8 @@ def test_a_row_replaces_the_shared_options_and_the_user_both():
 @pytest.mark.slow
 @pytest.mark.parametrize("path", PLANS, ids=lambda path: path.name)
 def test_each_row_of_a_plan_is_a_command_line_of_smd_train(path):
-    plan = OmegaConf.create(path.read_text("utf-8"))
     with initialize_config_module("smd.conf", version_base="1.3"):
+        plan = compose("study", [f"plan={path.name.removesuffix('.yaml')}"]).plan
         for row in (parse_row(plan.shared, own, "") for own in plan.rows):
             values = row.fixed | {key: grid[0] for key, grid in row.grids.items()}
             config = compose("train", [f"{key}={value}" for key, value in values.items()])

@@ -3,7 +3,7 @@ import torch
 import torchvision
 from omegaconf import DictConfig
 
-from smd.experiments.train.model import build, resnet18, small_cnn
+from smd.experiments.train.model import build, lay_out, resnet18, small_cnn
 
 TORCHVISION = "smd.experiments.train.model.from_torchvision"
 
@@ -57,3 +57,14 @@ def test_resnet18_is_torchvisions_behind_its_stem_and_narrows_in_every_layer():
     torch.testing.assert_close(ours(images), theirs(images))
     widths = [[len(x) for x in model.parameters() if x.ndim == 4] for model in (resnet18(10, width=16), ours)]
     assert [4 * width for width in widths[0]] == widths[1]
+
+
+@pytest.mark.parametrize("channels", [7, 8])
+def test_a_narrow_strided_shortcut_gets_the_gradient_that_float64_gives(channels):
+    convolution = torch.nn.Conv2d(channels, 14, 1, stride=2, bias=False)
+    images = torch.randn(50, channels, 32, 32).contiguous(memory_format=torch.channels_last)
+    weight = convolution.weight.detach().double().requires_grad_()
+    torch.nn.functional.conv2d(images.double(), weight, stride=2).square().mean().backward()
+    lay_out(convolution, torch.device("cpu"))
+    convolution(images).square().mean().backward()
+    torch.testing.assert_close(convolution.weight.grad, weight.grad.float())
