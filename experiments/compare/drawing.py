@@ -30,9 +30,8 @@ def figures(rows: list[Row]) -> Iterator[tuple[str, Figure]]:
     for name, figure in drawn.items():
         if figure:
             names = [{row.chosen.runs[0].names[key] for row in rows} for key in ("model", "data", "recipe")]
-            figure.suptitle(
-                ", ".join(distinct.pop() for distinct in names if len(distinct) == 1), parse_math=False
-            )
+            shared = dict.fromkeys(distinct.pop() for distinct in names if len(distinct) == 1)
+            figure.suptitle(", ".join(shared), parse_math=False)
             yield name, figure
 
 

@@ -92,7 +92,9 @@ class Unconfigured(Regression):
     ],
     ids=["default", "Lp", "ElasticNet"],
 )
-def test_lightnings_command_line_reruns_the_config_that_it_saved(tmp_path, monkeypatch, chosen, potential):
+def test_lightnings_command_line_reruns_the_config_that_it_saved(
+    family, tmp_path, monkeypatch, chosen, potential
+):
     def fit(*arguments):
         monkeypatch.setattr("sys.argv", ["main.py", "fit", *arguments])
         return LightningCLI(Unconfigured)
@@ -100,7 +102,7 @@ def test_lightnings_command_line_reruns_the_config_that_it_saved(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     trainer = ["--trainer.max_epochs=1", "--trainer.accelerator=cpu", "--trainer.enable_progress_bar=false"]
     trainer.append("--trainer.plugins+=lightning.pytorch.plugins.environments.LightningEnvironment")
-    first = fit("--optimizer=smd.SMD", "--optimizer.lr=0.1", *chosen, *trainer)
+    first = fit(f"--optimizer=smd.{family.ours.__name__}", "--optimizer.lr=0.1", *chosen, *trainer)
     second = fit("--config=lightning_logs/version_0/config.yaml")
     assert second.trainer.optimizers[0].param_groups[0]["potential"] == potential
     assert_close(second.model.state_dict(), first.model.state_dict(), rtol=0, atol=0)
