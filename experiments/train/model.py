@@ -59,7 +59,7 @@ def lay_out(convolution: nn.Conv2d, device: torch.device) -> None:
     if device.type == "cpu" and narrow and convolution.kernel_size == (1, 1) != convolution.stride:
         convolution.register_forward_pre_hook(_channels_first)
     else:
-        convolution.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        convolution.to(memory_format=torch.channels_last)
 
 
 def _channels_first(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
