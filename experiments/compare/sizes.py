@@ -72,7 +72,7 @@ def _method(row: Row) -> str:
 
 def _afterwards(axes: Axes, row: Row, dense: Point, colour: Any) -> Line2D:
     lines = []
-    for kind, style in (("pruned", ".-"), ("bits", "x:")):
+    for kind, style in (("pruned", ".-"), ("bits", "x")):
         levels = {level for run in row.chosen.scored for level in run.results.get(kind, {})}
         points = [_mean(run.results[kind].get(level, {}) for run in row.chosen.scored) for level in levels]
         curve = sorted([dense, *filter(None, points)])
