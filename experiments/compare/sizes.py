@@ -71,13 +71,16 @@ def _method(row: Row) -> str:
 
 
 def _afterwards(axes: Axes, row: Row, dense: Point, colour: Any) -> Line2D:
-    lines = []
-    for kind, style in (("pruned", ".-"), ("bits", "x")):
-        levels = {level for run in row.chosen.scored for level in run.results.get(kind, {})}
-        points = [_mean(run.results[kind].get(level, {}) for run in row.chosen.scored) for level in levels]
-        curve = sorted([dense, *filter(None, points)])
-        lines += axes.plot(*zip(*curve, strict=True), style, color=colour, linewidth=0.7, markersize=5)
-    return lines[0]
+    style = {"color": colour, "linewidth": 0.7, "markersize": 5}
+    for point in _levels(row, "bits"):
+        axes.plot(*point, "x", **style)
+    return axes.plot(*zip(*sorted([dense, *_levels(row, "pruned")]), strict=True), ".-", **style)[0]
+
+
+def _levels(row: Row, kind: str) -> list[Point]:
+    measured = [run.results.get(kind, {}) for run in row.chosen.scored]
+    points = (_mean(run.get(level, {}) for run in measured) for level in sorted(set().union(*measured)))
+    return list(filter(None, points))
 
 
 def _mean(results: Iterable[dict[str, Any]]) -> Point | None:
