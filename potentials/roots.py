@@ -26,7 +26,7 @@ def invert(
     dtype = torch.result_type(target, 1.0)
     # Grow the bracket gently: far out, a formula's intermediate values overflow and it stops increasing.
     bound = torch.ones_like(search.side)
-    while (growing := (search.miss(bound) < 0) & bound.isfinite()).any():
+    while (growing := (search.residual(bound) < 0) & bound.isfinite()).any():
         bound = torch.where(growing, 16 * bound, bound)
     low, high = torch.zeros_like(bound), bound
     for _ in range(63 if dtype == torch.float64 else 38):
@@ -35,10 +35,10 @@ def invert(
 
 
 class Search:
-    """Bisection for the size of the x at which an increasing function reaches a goal.
+    """Bisection for the magnitude of the x at which an increasing function reaches a target.
 
     Attributes:
-        side: The sign of that x.
+        side: The sign of the root.
     """
 
     def __init__(self, function: Callable[[Tensor], Tensor], goal: Tensor) -> None:
@@ -46,15 +46,15 @@ class Search:
         self._function, self._goal = function, goal
         self.side = torch.where(gap < 0, -1.0, torch.ones_like(gap))
 
-    def miss(self, size: Tensor) -> Tensor:
+    def residual(self, size: Tensor) -> Tensor:
         """Return how far the function is past the goal."""
         return self.side * (self._function(self.side * size) - self._goal)
 
     def halve(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-        """Halve a bracket's count of floats, which are ordered as their bits are. Any size is found so."""
+        """Return half of a bracket. Bisecting the floats' bits finds a root of any magnitude as quickly."""
         start = bits_of(low)
         middle = (start + ((bits_of(high) - start) >> 1)).view(low.dtype)
-        short = self.miss(middle) < 0
+        short = self.residual(middle) < 0
         return torch.where(short, middle, low), torch.where(short, high, middle)
 
     def root(self, low: Tensor, size: Tensor) -> Tensor:
@@ -63,14 +63,14 @@ class Search:
 
 
 def bits_of(x: Tensor) -> Tensor:
-    """Return floats' bits as whole numbers."""
+    """Return the bit patterns of floats as integers."""
     return x.view(torch.int64 if x.dtype == torch.float64 else torch.int32)
 
 
 def invert_expanding(function: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
-    """Return what `invert` does, in far fewer calls, for a function whose slope is at least 1.
+    """Invert a function whose slope is at least 1, in far fewer calls than `invert` takes.
 
-    That slope gives a bracket, which Chandrupatla's method closes. What it leaves open is bisected.
+    The slope gives a bracket, which Chandrupatla's method (1997) closes. Bisection is the fallback.
     """
     goal = target.detach().double()
     gap = goal - function(torch.zeros_like(goal)).detach()
@@ -79,26 +79,37 @@ def invert_expanding(function: Callable[[Tensor], Tensor], target: Tensor) -> Te
 
     # The newest point and the other end hold the root between them. A kink at zero shows at once.
     other, newest = gap.sign() * _TINY, gap * (1 + 1e-9)
-    other_miss, miss = function(other).detach() - goal, function(newest).detach() - goal
-    done = other_miss * gap.sign() >= 0
-    root, share = torch.zeros_like(gap), (miss / (miss - other_miss)).nan_to_num(0.5).clamp(0.1, 0.9)
+    other_residual, residual = function(other).detach() - goal, function(newest).detach() - goal
+    done = other_residual * gap.sign() >= 0
+    root, share = (
+        torch.zeros_like(gap),
+        (residual / (residual - other_residual)).nan_to_num(0.5).clamp(0.1, 0.9),
+    )
     for _ in range(24):
         if done.all():
             break
         trial = newest + share * (other - newest)
-        trial_miss = function(trial).detach() - goal
-        same = (trial_miss > 0) == (miss > 0)
-        dropped, dropped_miss = torch.where(same, newest, other), torch.where(same, miss, other_miss)
-        other, other_miss = torch.where(same, other, newest), torch.where(same, other_miss, miss)
-        newest, miss = trial, trial_miss
+        trial_residual = function(trial).detach() - goal
+        same = (trial_residual > 0) == (residual > 0)
+        dropped, dropped_residual = (
+            torch.where(same, newest, other),
+            torch.where(same, residual, other_residual),
+        )
+        other, other_residual = torch.where(same, other, newest), torch.where(same, other_residual, residual)
+        newest, residual = trial, trial_residual
         least = _ROUNDING * (newest / (other - newest)).abs()
         root = torch.where(done, root, newest)
-        done = done | (miss.abs() <= _ROUNDING * goal.abs()) | ((least > 0.5) & miss.isfinite())
+        done = done | (residual.abs() <= _ROUNDING * goal.abs()) | ((least > 0.5) & residual.isfinite())
 
-        across, fall = (newest - other) / (dropped - other), (miss - other_miss) / (dropped_miss - other_miss)
-        parabola = miss / (other_miss - miss) * dropped_miss / (other_miss - dropped_miss) + (
-            (dropped - newest) / (other - newest) * miss / (dropped_miss - miss)
-        ) * (other_miss / (dropped_miss - other_miss))
+        across, fall = (
+            (newest - other) / (dropped - other),
+            (residual - other_residual) / (dropped_residual - other_residual),
+        )
+        parabola = residual / (other_residual - residual) * dropped_residual / (
+            other_residual - dropped_residual
+        ) + ((dropped - newest) / (other - newest) * residual / (dropped_residual - residual)) * (
+            other_residual / (dropped_residual - other_residual)
+        )
         safe = (fall * fall < across) & ((1 - fall).square() < 1 - across)
         share = torch.where(safe, parabola, 0.5).clamp(least, 1 - least)
     root = root.to(torch.result_type(target, 1.0))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from smd.potentials.roots import Search, bits_of
 
-_SECANT_STEPS = 4
+_SECANT_STAGES = (3, 2, 4)  # steps between the tests for convergence
 
 
 class Recorder(Protocol):
@@ -32,33 +32,41 @@ def search(
     goal: Tensor,
     near: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
-    """Do as `invert`, whose loops depend on the data, in a fixed number of turns.
+    """Trace `invert` as loops of fixed length, since a trace cannot branch on the data.
 
-    From a point that is `near`, the secant method is tried first, and bisection finds what that misses.
+    Given a point `near` the root, the secant method goes first, in stages. A CPU kernel stops at the first
+    stage that converges, and bisection is the last.
     """
     if near is None:
         return _bisect(recorder, function, goal)
-    found, root = _secant(recorder, function, goal, *near)
-    return recorder.likely(found, root, _bisect(recorder, function, goal))
 
+    def secant_step(last: Tensor, last_residual: Tensor, x: Tensor, residual: Tensor) -> tuple[Tensor, ...]:
+        new = torch.where(
+            residual == last_residual, x, x - residual * (x - last) / (residual - last_residual)
+        )
+        return x, residual, new, function(new) - goal
 
-def _secant(
-    recorder: Recorder, function: Callable[[Tensor], Tensor], goal: Tensor, start: Tensor, height: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Return where the secant method has reached the root to within rounding, and what it has reached."""
+    def refine(stages: tuple[int, ...], *points: Tensor) -> Tensor:
+        if not stages:
+            return _bisect(recorder, function, goal)
+        points = recorder.repeat(stages[0], secant_step, *points)
+        return recorder.likely(*_accept(function, goal, *points[2:]), refine(stages[1:], *points))
 
-    def step(last: Tensor, last_miss: Tensor, x: Tensor, miss: Tensor) -> tuple[Tensor, ...]:
-        new = torch.where(miss == last_miss, x, x - miss * (x - last) / (miss - last_miss))
-        return x, miss, new, function(new) - goal
-
+    start, height = near
     first = start + (goal - height)  # a scaled potential's curvature is near 1
-    *_, x, miss = recorder.repeat(_SECANT_STEPS, step, start, height - goal, first, function(first) - goal)
+    return refine(_SECANT_STAGES, start, height - goal, first, function(first) - goal)
+
+
+def _accept(
+    function: Callable[[Tensor], Tensor], goal: Tensor, x: Tensor, residual: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return where x or the next float is the root to within rounding, and the better of the two."""
     # A steep function skips duals, so the root may lie between this float and the next towards it.
-    neighbour = torch.where(miss * x.sign() < 0, bits_of(x) + 1, bits_of(x) - 1).view(x.dtype)
-    other_miss = function(neighbour) - goal
-    bracketed = ((miss < 0) & (other_miss >= 0)) | ((miss > 0) & (other_miss <= 0))
-    found = (bracketed & (x != 0)) | (miss.abs() < torch.finfo(goal.dtype).eps * goal.abs())
-    return found, torch.where(other_miss.abs() < miss.abs(), neighbour, x)
+    neighbour = torch.where(residual * x.sign() < 0, bits_of(x) + 1, bits_of(x) - 1).view(x.dtype)
+    other_residual = function(neighbour) - goal
+    bracketed = ((residual < 0) & (other_residual >= 0)) | ((residual > 0) & (other_residual <= 0))
+    found = (bracketed & (x != 0)) | (residual.abs() < torch.finfo(goal.dtype).eps * goal.abs())
+    return found, torch.where(other_residual.abs() < residual.abs(), neighbour, x)
 
 
 def _bisect(recorder: Recorder, function: Callable[[Tensor], Tensor], goal: Tensor) -> Tensor:
@@ -71,13 +79,13 @@ def _bisect(recorder: Recorder, function: Callable[[Tensor], Tensor], goal: Tens
     ceiling = torch.where(bisection.side < 0, below, above)
     low, high = recorder.repeat(8 * goal.element_size() - 1, bisection.halve, torch.zeros_like(goal), ceiling)
     # Always taking one end would push the weights that way by half a bit at every step.
-    over, under, odd = bisection.miss(high), -bisection.miss(low), (bits_of(low) & 1) == 1
+    over, under, odd = bisection.residual(high), -bisection.residual(low), (bits_of(low) & 1) == 1
     nearer = torch.where((over < under) | ((over == under) & odd), high, low)
     return bisection.root(low, torch.where(high == ceiling, math.inf, nearer))
 
 
 def _ceiling(function: Callable[[Tensor], Tensor], side: int, dtype: torch.dtype) -> float:
-    """Return a size up to which a formula is of use. Further out, a part of it may overflow and it falls."""
+    """Return the magnitude up to which a formula increases. Beyond it, a term may overflow."""
     largest = torch.finfo(dtype).max
     sizes = torch.arange(0, math.log2(largest) - 1, dtype=dtype, device="cpu").exp2()
     heights = (side * function(side * sizes)).nan_to_num(largest)

@@ -76,7 +76,7 @@ def test_many_small_steps_do_not_drift():
     assert abs((found.abs() / expected.abs()).median() - 1) < 5e-6  # half a bit a step would be 8e-5
 
 
-@pytest.mark.parametrize("size", [1e-4, 1, 1e4], ids=["near", "between", "far"])
+@pytest.mark.parametrize("size", [1e-4, 0.05, 0.3, 1, 1e4])
 def test_from_any_distance_the_weight_is_within_rounding_of_its_dual(native, size):
     quartic, start = Derived(lambda w: w**2 / 2 + w**4 / 4), torch.randn(3000)
     param, grad = native.param(start), size * torch.randn(3000)
