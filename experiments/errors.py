@@ -6,6 +6,7 @@ import site
 import sysconfig
 import traceback
 from pathlib import Path
+from types import FrameType
 
 from hydra.errors import HydraException, InstantiationException, OverrideParseException
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -27,17 +28,18 @@ _FORESEEN = (
     HydraException,
     OmegaConfBaseException,
 )
-_WRAPPERS = ("Error loading", "Unable to configure handler")  # of an import, and of Hydra's log file
+_WRAPPERS = ("hydra._internal", "logging.config")  # modules that raise an error from its real cause
 
 
 def explain(error: BaseException, starting: bool = False) -> str:
     """Return the cause, and its place if that is in the user's code. `starting` is before any job's work."""
-    built = re.match(r"Error in call to target '.*?(\w+)'", str(error))
-    while error.__cause__ and (isinstance(error, InstantiationException) or str(error).startswith(_WRAPPERS)):
+    instantiating = isinstance(error, InstantiationException)
+    while error.__cause__ and (isinstance(error, InstantiationException) or _is_wrapper(error)):
         error = error.__cause__
     text = str(error).strip()
-    if built and (isinstance(error, TypeError) or text.startswith("could not convert")):
-        text = f"An option of {built[1]} has the wrong name or type: {text}"
+    wrong_type = isinstance(error, TypeError) or text.startswith("could not convert")  # as float() says
+    if instantiating and wrong_type and (target := _target(error)):
+        text = f"An option of {target} has the wrong type: {text}"
     if isinstance(error, KeyboardInterrupt):
         return f"Interrupted. {text}".strip()
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
@@ -60,6 +62,26 @@ def explain(error: BaseException, starting: bool = False) -> str:
     elif not isinstance(error, RuntimeError):
         text = f"{type(error).__name__}: {text}"
     return f"{text}\nHYDRA_FULL_ERROR=1 shows where it happened."
+
+
+def _modules(error: BaseException) -> list[tuple[str, FrameType]]:
+    """Return the frames of an error's traceback, each with the name of its module."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return [(frame.f_globals.get("__name__", ""), frame) for frame in frames]
+
+
+def _is_wrapper(error: BaseException) -> bool:
+    """Return whether an error only reports that an import, or Hydra's log file, has failed."""
+    raised_there = any(module.startswith(_WRAPPERS) for module, _ in _modules(error)[-1:])
+    return raised_there and isinstance(error, ImportError | ValueError)
+
+
+def _target(error: BaseException) -> str | None:
+    """Return the class or function inside which Hydra's call failed. A call that never began names itself."""
+    for module, frame in _modules(error):
+        if not module.startswith(_WRAPPERS):
+            return type(frame.f_locals["self"]).__name__ if "self" in frame.f_locals else frame.f_code.co_name
+    return None
 
 
 def is_users_file(name: str) -> bool:
