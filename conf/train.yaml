@@ -11,7 +11,7 @@ defaults:
 seed: 0
 validation: 0.1  # the share of the training set that is held out
 samples: null  # train on only this many of the rest
-potential_on: all  # or weights, which leaves biases and norm gains on l2
+potential_on: weights  # which leaves biases and norm gains on l2, or all
 baseline: null  # another way to train a compressed model, on torch's optimizers
 exclude: [first, last]  # the layers that a potential with a target, or a baseline, leaves dense
 label_noise: 0.0  # the share of the training images that get a wrong label

@@ -1,4 +1,4 @@
 # The same rows at the recipe's rate and decay, for a third of the runs. Only AdamW is tuned.
 defaults: [fast_cnn, _self_]
 
-shared: model=fast_cnn potential_on=weights pruned=[0.5,0.8,0.9,0.95,0.98] optimizer.lr=0.2
+shared: model=fast_cnn pruned=[0.5,0.8,0.9,0.95,0.98] optimizer.lr=0.2

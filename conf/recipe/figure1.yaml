@@ -5,6 +5,7 @@ batch_size: 128
 schedule: constant
 warmup: 0.0
 augment: false
+potential_on: all
 fit: 1.0
 
 recipe:

@@ -2,6 +2,7 @@
 
 That version wrote released_v1/ with OPTIONS: `sweep` with `-m seed=0,1,2`, stopped in the second epoch of
 seed 1; `whole` and `stopped` with `optimizer.scale=0.3`; and `comparison` from the sweep.
+Its default was `potential_on=all`.
 """
 
 import json
@@ -16,7 +17,7 @@ from smd.experiments.train.precision import choose_precision
 from tests.experiments.toys import QUICK, results
 
 RELEASED = Path(__file__).with_name("released_v1")
-OPTIONS = ["data=npz", "data.path=data.npz", *QUICK, "model.width=2", "potential=l1.1"]
+OPTIONS = ["data=npz", "data.path=data.npz", *QUICK, "model.width=2", "potential=l1.1", "potential_on=all"]
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_a_stopped_run_ends_where_the_release_would_have(run, copy):
 
 def test_a_stopped_sweep_goes_on_in_its_folder_and_its_seeds_pool_with_new_ones(launch, run, copy):
     sweep = copy("sweep", "outputs/smd-train/sweep-32ba4282")
-    launch("train", "-m", *OPTIONS, "seed=0,1,2")
+    launch("train", "-m", *OPTIONS, "seed=0,1,2", f"hydra.sweep.dir={sweep}")
     assert [results(folder)["status"] for folder in sweep.glob("seed=*")] == 3 * ["finished"]
     assert results(sweep / "seed=0") == results(RELEASED / "sweep/seed=0")
     assert results(sweep / "seed=1")["history"][0] == results(RELEASED / "sweep/seed=1")["history"][0]

@@ -81,7 +81,8 @@ def test_the_seed_decides_the_run_and_l2_is_sgd(run, quick):
 
 
 def test_the_logged_measures_are_those_of_the_saved_weights(run, quick):
-    output = run("train", *quick, "potential=l3", "optimizer.scale=null", "optimizer.lr=0.01", "seed=5")
+    textbook = ["potential=l3", "potential_on=all", "optimizer.scale=null"]
+    output = run("train", *quick, *textbook, "optimizer.lr=0.01", "seed=5")
     torch.manual_seed(5)
     start = small_cnn(3, width=4)
     end = copy.deepcopy(start)
@@ -162,11 +163,13 @@ def test_compressed_accuracies_are_those_of_torchs_own_tools(run, quick, archive
     assert sum(output.results["histogram"]["shares"]) == pytest.approx(1, abs=0.01)
 
 
-def test_biases_and_gains_can_stay_on_l2(run, quick):
+def test_biases_and_gains_stay_on_l2_unless_asked(run, quick):
     options = [*quick, "epochs=1", "batch_size=96"]
-    sgd, mixed = (
-        weights(run("train", *options, *own)) for own in ([], ["potential=l10", "potential_on=weights"])
+    sgd, mixed, whole = (
+        weights(run("train", *options, *extra))
+        for extra in ([], ["potential=l10"], ["potential=l10", "potential_on=all"])
     )
+    assert not torch.equal(whole["1.bias"], sgd["1.bias"])
     assert [key for key in sgd if not torch.equal(sgd[key], mixed[key])] == [
         f"{i}.weight" for i in (0, 3, 6, 9, 14)
     ]
