@@ -56,7 +56,7 @@ def _script(name: str) -> Callable[[], None]:
         gc.set_threshold(10**6)  # imports make millions of objects, and next to no garbage
         message = ""
         try:
-            groups.require_own_preset(name, sys.argv)
+            groups.require_preset_of(name, sys.argv)
             with _help_as_text(), env_override({_FULL_ERROR: "1"}):  # so that Hydra passes its errors on
                 job()
         except (Exception, KeyboardInterrupt) as error:
@@ -122,7 +122,7 @@ def _load(name: str) -> Command:
 
 
 def freeze_imports() -> None:
-    """Spare every later collection of garbage a walk through torch."""
+    """Exclude the imported modules from garbage collection, which would otherwise traverse torch."""
     gc.freeze()
     atexit.register(gc.unfreeze)  # or Triton's bindings report their types as leaks
 

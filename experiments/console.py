@@ -33,9 +33,9 @@ def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     keys, others = columns[:count], columns[count:]
     if _width(keys) > 0.6 * WIDTH:
         keys, others = [_column("#", [str(n + 1) for n in range(len(rows))], ["#"])], columns
-    room, blocks = WIDTH - _width(keys) - len(_GAP), [list(keys)]
+    available, blocks = WIDTH - _width(keys) - len(_GAP), [list(keys)]
     for column in others:
-        column = column._replace(width=min(column.width, room))
+        column = column._replace(width=min(column.width, available))
         if _width([*blocks[-1], column]) > WIDTH:
             blocks.append(list(keys))
         blocks[-1].append(column)

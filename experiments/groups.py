@@ -29,7 +29,7 @@ _PRESETS = {
 _OWNERS = {preset: command for command, presets in _PRESETS.items() for preset in presets}
 
 
-def require_own_preset(command: str, arguments: Iterable[str]) -> None:
+def require_preset_of(command: str, arguments: Iterable[str]) -> None:
     """Raise if the command line names a preset of another command."""
     for preset in (
         argument.removeprefix("preset=") for argument in arguments if argument.startswith("preset=")
@@ -43,7 +43,7 @@ def explain_missing(command: str, error: BaseException) -> str | None:
     if not (isinstance(error, MissingConfigException) and error.missing_cfg_file):
         return None
     group, _, option = error.missing_cfg_file.rpartition("/")
-    known = _own(command, group, error.options or [])
+    known = _options_of(command, group, error.options or [])
     extra = " The extra smd-torch[sweeps] has more." * (group in ("hydra/launcher", "hydra/sweeper"))
     return f"There is no {group or 'config'} {option!r}." + f" Choose from {known}." * bool(known) + extra
 
@@ -52,7 +52,7 @@ def _listing() -> str:
     hydra, loader = HydraConfig.get(), GlobalHydra.instance().config_loader()
     command = hydra.job.name.removeprefix("smd-")
     lines = [
-        f"{group}: {_own(command, group, loader.get_group_options(group))}"
+        f"{group}: {_options_of(command, group, loader.get_group_options(group))}"
         for group in sorted(hydra.runtime.choices)
         if not group.startswith("hydra/")
     ]
@@ -60,7 +60,7 @@ def _listing() -> str:
     return "\n".join(["== Groups: choose with GROUP=NAME ==", *wrapped, "", ""]) if lines else ""
 
 
-def _own(command: str, group: str, options: Iterable[str]) -> str:
+def _options_of(command: str, group: str, options: Iterable[str]) -> str:
     owners = _OWNERS if group == "preset" else {}
     return ", ".join(option for option in options if owners.get(option, command) == command)
 

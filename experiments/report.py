@@ -128,7 +128,7 @@ class Report:
         return name not in self._files and os.path.lexists(self.folder / name)
 
     def _free_name(self, name: str) -> str:
-        """Return this name or, if a foreign file has it, one with a number: the work is done by now."""
+        """Return the name, numbered if another program's file has it. Failing now would lose the work."""
         if not self._is_foreign(name):
             return name
         numbered = (f"{Path(name).stem}-{number}{Path(name).suffix}" for number in count(2))
@@ -143,7 +143,7 @@ class Report:
             _write_whole(self.folder / results_file.NAME, lambda file: file.write(text.encode()))
 
     def _write_hydra_files(self) -> None:
-        """Write what Hydra would have, had it not done so before anyone could check whose folder this is."""
+        """Write Hydra's .hydra/ folder, which waits until the output folder is known to be ours."""
         if _HYDRA not in self._files:
             self._files.append(_HYDRA)
         (self.folder / _HYDRA).mkdir(exist_ok=True)

@@ -43,6 +43,9 @@ class Potential(ABC):
     and root finding, unless the subclass gives their closed forms. ψ varies by coordinate if the subclass
     holds tensors that broadcast against the weights.
 
+    Mirror descent is due to Nemirovsky and Yudin (1983). Its form with a Bregman divergence is that of Beck
+    and Teboulle (2003).
+
     Attributes:
         domain: The open interval of weights on which ψ′ is finite.
         unbound: Whether ψ depends on the features' variances, and has yet to get them from `bind`.
@@ -81,11 +84,11 @@ class Potential(ABC):
 
     def inverse(self, z: Tensor) -> Tensor:
         """Return the weight whose dual is z."""
-        return self._clamped(invert(self._walled_mirror, z))
+        return self._clamped(invert(self._extended_mirror, z))
 
     def prox(self, v: Tensor, t: float | Tensor) -> Tensor:
         """Return the w that minimises ψ(w) + (w − v)² / 2t, for t > 0."""
-        return self._clamped(invert_expanding(lambda w: w + t * self._walled_mirror(w), v))
+        return self._clamped(invert_expanding(lambda w: w + t * self._extended_mirror(w), v))
 
     def divergence(self, w: Tensor, reference: Tensor) -> Tensor:
         """Return the Bregman divergence ψ(w) − ψ(reference) − ψ′(reference)·(w − reference)."""
@@ -120,7 +123,7 @@ class Potential(ABC):
         return False
 
     def has_quick_forms(self) -> bool:
-        """Return whether a kernel is faster if the hyperparameters' values are compiled into it."""
+        """Return whether a kernel is faster with the hyperparameters compiled in as constants."""
         return False
 
     def require_invertible(self) -> None:  # noqa: B027
@@ -129,20 +132,20 @@ class Potential(ABC):
     def advance_weight(self, w: Tensor, z: Tensor, change: Tensor, units: Units) -> Tensor:
         """Return the weight whose dual is z + change, where z was computed from w and is not stored.
 
-        A trip to the dual and back can round the same way at every step, which adds up to a drift. An
-        override avoids that by measuring the new weight from w. Here the trip divides, where a reciprocal
-        would be faster, so that its roundings cancel.
+        The round trip from weight to dual and back can round the same way at every step, and so drift. An
+        override avoids the drift by computing the new weight relative to w. This default divides by the
+        units, where a reciprocal would be faster, so that the roundings cancel.
         """
         start = self.mirror(before := w / units.weight).to(w.dtype)
         moved = start + change / units.dual
         if type(self).inverse is Potential.inverse:
-            after = self._clamped(invert(self._walled_mirror, moved, (before, start)))
+            after = self._clamped(invert(self._extended_mirror, moved, (before, start)))
         else:
             after = self.inverse(moved)
         return torch.where(moved == start, w, units.weight * after.to(w.dtype))
 
     def mirror_knots(self) -> tuple[Tensor, Tensor] | None:
-        """Return the weights and duals at which ψ′ is known to bend, along a last dimension, or None."""
+        """Return the weights and duals at the known knots of ψ′, along a last dimension, or None."""
         return None
 
     def for_spectrum(self, variances: ArrayLike | Tensor) -> tuple["Potential", Tensor]:
@@ -182,7 +185,7 @@ class Potential(ABC):
             return True
         return has_jump(self.mirror, torch.linspace(-9, 9, 1000).to(like).sinh() / 100)
 
-    def _walled_mirror(self, w: Tensor) -> Tensor:
+    def _extended_mirror(self, w: Tensor) -> Tensor:
         """Return ψ′, and infinity outside the domain, where a formula may go on to give anything."""
         if self.domain == Potential.domain:
             return self.mirror(w)
@@ -199,7 +202,7 @@ class Potential(ABC):
 
 
 def require_potential(potential: object, bound: bool = True, may_move: bool = False) -> None:
-    """Raise for anything else, such as a bare exponent, and for one that awaits `bind` or that moves."""
+    """Raise unless the argument is a `Potential`, which by default must be bound and must not be a target."""
     if not isinstance(potential, Potential):
         raise TypeError(f"potential must be a Potential object such as Lp(3), got {potential!r}.")
     if bound and potential.unbound:

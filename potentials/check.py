@@ -1,4 +1,4 @@
-"""A checker for a user's own potential, which holds each map against its definition."""
+"""A checker for a user's potential, which tests each map against its definition."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -58,7 +58,7 @@ def check_potential(potential: Potential, *, reach: float = 5.0, tolerance: floa
 
 
 def require_trainable(potential: Potential) -> None:
-    """Raise for the gross faults that would make SMD go wrong without a sign. This is quick."""
+    """Raise for the gross faults that would make SMD fail silently: a quick `check_potential`."""
     potential.require_invertible()
     if potential.maps_verified:
         return
@@ -69,11 +69,11 @@ def require_trainable(potential: Potential) -> None:
     _require(potential, _FEW_SIZES, 1e-2, _inverse, share=True)
 
 
-def holds_its_centre(potential: Potential) -> bool:
-    """Return whether a user's potential has its minimum at weights that it holds, as ψ(w − w₀) does."""
+def stores_its_centre(potential: Potential) -> bool:
+    """Return whether a user's potential stores a tensor w₀ and is least there, as ψ(w − w₀) is."""
     if type(potential).maps_verified:  # a built-in one holds none, though `Weighted` may wrap one that does
         return any(
-            holds_its_centre(inner) for inner in vars(potential).values() if isinstance(inner, Potential)
+            stores_its_centre(inner) for inner in vars(potential).values() if isinstance(inner, Potential)
         )
     potential = in_float64_reach(potential)
     if not (potential.coordinate_shape() or any(isinstance(x, Tensor) for x in attributes(potential))):

@@ -15,6 +15,9 @@ class ElasticNet(Potential):
 
     A weight is zero for as long as its dual is within `l1` of zero, and takes SGD's step otherwise.
 
+    The penalty is Zou and Hastie's (2005). Mirror descent with it is the linearized Bregman iteration (Yin,
+    Osher, Goldfarb and Darbon, 2008).
+
     Args:
         l1: The threshold, or a tensor with one for each coordinate.
 

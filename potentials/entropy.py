@@ -17,6 +17,8 @@ class Entropy(Potential):
     Each step multiplies a weight by a positive factor, so `SMD` refuses to start from one that is
     not positive. The weights are not normalised to sum to 1.
 
+    Exponentiated gradient is due to Kivinen and Warmuth (1997).
+
     Examples:
         >>> Entropy().inverse(torch.tensor([-1.0, 0.0]))
         tensor([0.3679, 1.0000])
@@ -58,8 +60,11 @@ class Hypentropy(Potential):
     Weights well below β move as in SGD. Larger ones move in proportion to their size, as under
     `Entropy`, so a small β favours sparse weights.
 
+    The hyperbolic entropy is from Ghai, Hazan and Singer, "Exponentiated Gradient Meets Gradient Descent"
+    (2020).
+
     Args:
-        beta: That size, or a tensor with one for each coordinate.
+        beta: The size β at which the behaviour changes, or a tensor with one for each coordinate.
 
     Examples:
         >>> Hypentropy(0.1).inverse(torch.tensor([-3.0, 0.1]))  # β·sinh(z)

@@ -1,7 +1,7 @@
-"""A potential as a form and the numbers in it, so that one kernel can serve all values of the numbers.
+"""A potential split into its form and its hyperparameters, so that one kernel serves all their values.
 
-The numbers are the attributes that `Potential.hyperparameter_names` names. One that is itself a potential
-brings its own, and one that is a tensor varies by coordinate, and so belongs to the form.
+`Potential.hyperparameter_names` lists the attributes to look at. An attribute that is itself a potential adds
+its hyperparameters. A tensor varies by coordinate, and so counts as part of the form.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from smd.potentials.coordinates import attributes, replaced
 
 
 def values_of(potential: Potential) -> list[float]:
-    """Return the numbers."""
+    """Return a potential's hyperparameters, in the order of their names."""
     values = []
     for value in (getattr(potential, name) for name in potential.hyperparameter_names):
         if isinstance(value, Potential):
@@ -37,7 +37,7 @@ def form_of(potential: Potential) -> list[Any]:
 
 
 def with_values(potential: Potential, values: Iterator[Any]) -> Potential:
-    """Return the same form with the next numbers, which are tensors while a kernel is traced."""
+    """Return a copy with the next values as its hyperparameters. They are tensors in a trace."""
     changes = {}
     for name in potential.hyperparameter_names:
         if isinstance(value := getattr(potential, name), Potential):

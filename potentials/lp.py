@@ -22,6 +22,9 @@ class Lp(Potential):
     serve the theory and `interpolate` only, as their mirror maps have no inverse. `Lp(inf)` is the
     limit of the formula: zero on [−1, 1] and infinite outside.
 
+    Azizan, Lale and Hassibi train deep networks with this family in "Stochastic Mirror Descent on
+    Overparameterized Nonlinear Models" (2022).
+
     Args:
         p: The exponent, from 1 to `math.inf`.
 
@@ -114,7 +117,7 @@ class Lp(Potential):
 
 
 def _advance_root(order: int, w: Tensor, z: Tensor, change: Tensor, units: Units) -> Tensor:
-    """For a whole p, one polynomial corrects either the old weight or a rough root of the new dual."""
+    """Return the new weight for a whole p, as a polynomial correction of the old one or of a rough root."""
     moved = z + change
     size = (moved * (1 / units.dual)).abs()
     root, rest, whole = rough_root(size, order)
@@ -144,7 +147,7 @@ def _solve_prox[Array: (Tensor, np.ndarray)](library: Any, v: Array, t: Array, p
 
 
 def require_norm(potential: object) -> None:
-    """Raise unless this is an `Lp`, as a margin needs."""
+    """Raise unless the potential is an `Lp`, because a margin is measured in a norm."""
     if not isinstance(potential, Lp):
         raise TypeError(f"A margin is measured in a norm, so it needs Lp(p), got {potential!r}.")
 
@@ -154,5 +157,5 @@ def _signed_power(x: Tensor, exponent: float) -> Tensor:
 
 
 def _equals(exponent: float | Tensor, number: float) -> bool:
-    """An exponent is a tensor while a kernel for all exponents is traced, and then takes no special form."""
+    """Return whether an exponent is this constant. A traced exponent is a tensor, and equals none."""
     return not isinstance(exponent, Tensor) and exponent == number

@@ -48,7 +48,7 @@ def rough_root(x: Tensor, order: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def reach(order: int) -> tuple[float, float]:
-    """Return the least and the greatest growth that `rough_root` leaves."""
+    """Return the least and the greatest a/b that `rough_root` can give."""
     ratio = 2 ** (_BOW / 2 * (order + 1))
     return 1 / ratio - 1, ratio - 1
 

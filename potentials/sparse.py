@@ -82,7 +82,7 @@ class Sparse(Target):
         return 0.35 if self.by == "channel" else 0.2, 0.6  # a channel cannot come back, so it is chosen later
 
     def zeros_among(self, count: int) -> int:
-        """Return the least number of zeros that is at least the share of so many."""
+        """Return the number of zeros that the target asks of so many weights, rounded up."""
         zeros = math.ceil(self.share * count)
         return zeros - 1 if zeros and (zeros - 1) / count >= self.share else zeros  # the product was rounded
 

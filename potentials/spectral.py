@@ -17,7 +17,7 @@ _FURTHEST = 2.0  # the factor by which a variance may miss its curve's, as an es
 
 
 class ByVariance(Potential):
-    """A potential of your own that depends on Σᵢᵢ. `predict` takes it as it is, and the rest once bound.
+    """A user's potential that depends on Σᵢᵢ. `predict` takes it unbound, and all else needs `bind`.
 
     Args:
         build: Takes a float64 tensor of variances, and returns a potential with that many coordinates.

@@ -54,9 +54,9 @@ class Tables(Potential):
         return self._weights[rows], self._duals[rows]
 
     def value(self, w: Tensor) -> Tensor:
-        bottom = self.inverse(torch.zeros((), dtype=widest_float(w.device), device=w.device))
+        argmin = self.inverse(torch.zeros((), dtype=widest_float(w.device), device=w.device))
         area = self._mirror.integral(w, self.curve)
-        return area - self._mirror.integral(bottom, self.curve).to(area.dtype)
+        return area - self._mirror.integral(argmin, self.curve).to(area.dtype)
 
     def mirror(self, w: Tensor) -> Tensor:
         return self._mirror(w, self.curve)
@@ -100,6 +100,8 @@ class Tabulated(Tables):
 
     The map need not be symmetric, and its first and last pieces continue past the ends. `inverse`
     reads the same curve the other way. Both take constant time. The least value of ψ is 0.
+
+    `optimal_potential` returns ψ* in this form.
 
     Args:
         weights: Two or more strictly increasing numbers, spaced in any way.

@@ -40,7 +40,7 @@ class Target(Potential):
     @property
     @abstractmethod
     def ramp_shares(self) -> tuple[float, float]:
-        """The shares of the run at which the ramp starts and ends. Plain training before it pays."""
+        """The shares of the run at which the ramp starts and ends. Before it, training is dense."""
 
     @property
     def ramp(self) -> tuple[int, int]:

@@ -60,9 +60,9 @@ class ChannelSet:
 
 
 def tied_channels(model: nn.Module, example_input: Any) -> list[ChannelSet]:
-    """Return the sets of channels whose removal leaves the outputs the same, once the channels are zero.
+    """Return the sets of coupled channels, which can be removed together once they are zero.
 
-    That leaves out the model's outputs, widths that are normalised across channels, attention heads, grouped
+    They leave out the model's outputs, widths that are normalised across channels, attention heads, grouped
     convolutions, and channels that pass through a function with f(0) ≠ 0. No position is in two sets. The
     sets follow from the architecture alone, in the order of the parameters, and the model is not touched.
 

@@ -1,4 +1,4 @@
-"""Every private name of torch that this package uses, each with what to do where a release lacks it."""
+"""Every private torch API that this package uses, each with a fallback for a release that lacks it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext

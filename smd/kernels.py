@@ -32,6 +32,8 @@ class InnerProduct:
 class NTK:
     """The neural tangent kernel U(t) = (3t(π − arccos t) + √(1 − t²)) / 4π, of the cosine t between x and z.
 
+    Neural tangent kernels are due to Jacot, Gabriel and Hongler (2018).
+
     Examples:
         >>> NTK()(torch.ones(1, 3), torch.ones(1, 3))
         tensor([[0.7500]])
@@ -48,6 +50,8 @@ class NTK:
 @dataclass(frozen=True)
 class Compositional:
     """k(x, z) = Σ αᵢ·tⁱ, of the cosine t between x and z: the kernel of a deep network.
+
+    Daniely, Frostig and Singer (2016) derive such kernels from networks.
 
     Args:
         coefficients: α₀, α₁ and so on, none of them negative.

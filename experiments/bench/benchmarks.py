@@ -48,10 +48,10 @@ class Benchmark:
         return [self.case, self.p, ours, self.rival, other, f"{self.ratio:.1f}", f"{difference:.0e}"]
 
 
-def contest(
+def time_contenders(
     case: str, p: float | None, contenders: Mapping[str, Callable[[], float]], rounds: int
 ) -> Benchmark:
-    """Time functions that each return their answer."""
+    """Time the contenders, each a function that returns its answer."""
     answers: dict[str, float] = {}
 
     def answer(who: str) -> None:

@@ -84,7 +84,7 @@ def run(config: DictConfig, report: Report) -> None:
     )
 
 
-class _Pictures(Dataset[tuple[Tensor, int]]):
+class _PILImages(Dataset[tuple[Tensor, int]]):
     """Transforms one PIL image at a time, as torchvision's CIFAR-10 does."""
 
     def __init__(self, data: images.Dataset) -> None:
@@ -109,7 +109,7 @@ class _UsualScript:
     """A DataLoader with workers, float32, and the per-tensor loop."""
 
     def __init__(self, config: DictConfig, data: images.Dataset, device: torch.device) -> None:
-        self._device, pictures = device, _Pictures(data)
+        self._device, pictures = device, _PILImages(data)
         self._model = build(config.model, _CLASSES, (3, _SIDE, _SIDE)).to(device).train()
         params, potential = list(self._model.parameters()), instantiate(config.potential)
         self._optimizer = PerTensorLoop(params, 1e-4, config.optimizer.momentum, potential)

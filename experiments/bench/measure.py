@@ -42,7 +42,7 @@ def fused_option(device: torch.device) -> bool | None:
 
 
 def turn(step: Callable[[], object], before: Callable[[], None], device: torch.device) -> float:
-    """Return the median time of as many steps as fill a short turn. `before` runs off the clock."""
+    """Return a step's median time over a short turn. `before` runs ahead of each step, and is not timed."""
     times: list[float] = []
     end = time.perf_counter() + _TURN_SECONDS
     while not times or time.perf_counter() < end:

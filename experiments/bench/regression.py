@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from tqdm import tqdm
 
 from smd import regress
-from smd.experiments.bench.benchmarks import Benchmark, contest, finish
+from smd.experiments.bench.benchmarks import Benchmark, finish, time_contenders
 from smd.experiments.bench.measure import describe
 from smd.experiments.bench.rivals import (
     PathSolver,
@@ -108,5 +108,5 @@ def _timed(
         return float(np.square(y - weights @ X.T).sum() / 2 + penalties @ totals)
 
     solvers = {"smd": ours, **rivals}
-    timed = contest(case, None, {who: partial(solve, who) for who in solvers}, rounds)
+    timed = time_contenders(case, None, {who: partial(solve, who) for who in solvers}, rounds)
     return replace(timed, answers={who: objective(weights) for who, weights in found.items()})

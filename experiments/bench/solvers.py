@@ -15,7 +15,7 @@ from scipy.special import expit
 from tqdm import tqdm
 
 from smd import interpolate, kernel_ridge, max_margin
-from smd.experiments.bench.benchmarks import contest, finish
+from smd.experiments.bench.benchmarks import finish, time_contenders
 from smd.experiments.bench.measure import describe
 from smd.experiments.bench.rivals import Solver, interpolators, plain_risk, ridge_refits, separators
 from smd.experiments.checks import as_list, as_numbers, choose_device
@@ -58,7 +58,7 @@ def run_theory(config: DictConfig, report: Report) -> None:
     benchmarks = []
     for (name, problem), p in tqdm(list(product(_PROBLEMS.items(), chosen_norms(config))), unit="case"):
         contenders = {"smd": partial(risk, problem, p), "quad + brentq": partial(plain_risk, problem, p)}
-        benchmarks.append(contest(name, p, contenders, config.rounds))
+        benchmarks.append(time_contenders(name, p, contenders, config.rounds))
     finish(report, benchmarks, describe(torch.device("cpu")))
 
 
@@ -106,7 +106,7 @@ def run_kernel(config: DictConfig, report: Report) -> None:
         rng = np.random.default_rng(n)
         data = [rng.standard_normal(shape) for shape in ((n, d), (n,), (200, d))]
         contenders = {"smd": partial(norm, ours, *data), "KernelRidge": partial(norm, ridge_refits, *data)}
-        benchmarks.append(contest(f"{n} x {d}", None, contenders, config.rounds))
+        benchmarks.append(time_contenders(f"{n} x {d}", None, contenders, config.rounds))
     finish(report, benchmarks, describe(device))
 
 
@@ -134,7 +134,7 @@ def _time_solvers(
         X, y = data.X.numpy(), data.y.numpy()
         solvers: dict[str, Solver] = {"smd": partial(ours, p), **rivals(p)}
         contenders = {who: partial(solved, solver, p, X, y) for who, solver in solvers.items()}
-        benchmarks.append(contest(f"{len(X)} x {X.shape[1]}", p, contenders, config.rounds))
+        benchmarks.append(time_contenders(f"{len(X)} x {X.shape[1]}", p, contenders, config.rounds))
         report.save("running", races=[asdict(benchmark) for benchmark in benchmarks])
     finish(report, benchmarks, describe(device))
 

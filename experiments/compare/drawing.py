@@ -17,7 +17,7 @@ _FEWEST_SEEDS = 3  # for drawing an interval: that of two is 13 times their rang
 
 
 def figures(rows: list[Row]) -> Iterator[tuple[str, Figure]]:
-    """Yield, by name, each figure that the rows have the figures for."""
+    """Yield, by name, each figure for which the rows have data."""
     rows = [row for row in rows if row.chosen.scored]
     styles = [{"color": f"C{i % 10}", "linestyle": _LINES[i // 10 % 4]} for i in range(len(rows))]
     drawn = {

@@ -160,7 +160,7 @@ def _shared_seeds(tried: list[Setting]) -> set[int]:
 
 
 def _fresh(chosen: Setting, tried: list[Setting]) -> Setting:
-    """Leave out the seeds on which a setting won, whose luck would raise its mean, if it has others."""
+    """Leave out the tuning seeds, which would bias a winner's mean upwards, if it has other seeds."""
     tuning = _shared_seeds(tried)
     fresh = Setting(chosen.options, [run for run in chosen.runs if run.settings["seed"] not in tuning])
     return fresh if any(run.ended for run in fresh.runs) else chosen
@@ -209,7 +209,7 @@ def _names(groups: list[list[Setting]], tune: Sequence[str]) -> list[str]:
         {k: x for k, x in tried[0].options.items() if is_under(k, _OWN) and not _is_tuned(k, tune)}
         for tried in groups
     ]
-    return _told_apart([_name(tried[0], tune) for tried in groups], method_options)
+    return _disambiguated([_name(tried[0], tune) for tried in groups], method_options)
 
 
 def _conditions(groups: list[list[Setting]], tune: Sequence[str]) -> list[str]:
@@ -222,11 +222,11 @@ def _conditions(groups: list[list[Setting]], tune: Sequence[str]) -> list[str]:
     first = {frozenset(shared.items()): name for shared, name in zip(options[::-1], names[::-1], strict=True)}
     names = [first[frozenset(shared.items())] for shared in options]
     varied = differences(*names)
-    return _told_apart([" ".join(presets[key] for key in varied) for presets in names], options)
+    return _disambiguated([" ".join(presets[key] for key in varied) for presets in names], options)
 
 
-def _told_apart(titles: list[str], options: list[Settings]) -> list[str]:
-    """Return the titles, each with the options in which it differs from its namesakes."""
+def _disambiguated(titles: list[str], options: list[Settings]) -> list[str]:
+    """Return the titles, with duplicates extended by the options in which they differ."""
     namesakes = _grouped(zip(titles, options, strict=True), lambda pair: pair[0])
     keys = {title: differences(*(settings for _, settings in pairs)) for title, pairs in namesakes.items()}
     return [

@@ -1,4 +1,4 @@
-"""Slide 3: the test error on pairs of classes, as the ridge falls to 0."""
+"""The test error on pairs of classes as the ridge falls to 0, after Liang and Rakhlin (2020)."""
 
 import math
 from collections import defaultdict

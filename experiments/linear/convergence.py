@@ -63,7 +63,9 @@ def run(study: Study) -> list[Comparison]:
 def _epochs(features: Tensor, labels: Tensor, potential: Potential, size: int, seed: int) -> Iterator[Tensor]:
     """Yield all runs' weights after each pass over shuffled batches, from the potential's minimum.
 
-    Each run's rate grows until a step would overshoot its batch's labels, so no potential needs tuning.
+    Each run's rate is a stochastic Polyak step (Loizou et al., 2021), found by backtracking, so no potential
+    needs tuning. The rate that `fit` takes from the curvature needs momentum: without any, it takes up to
+    15 times as many epochs. This one in turn is too slow for `fit`'s problems near δ = 1.
     """
     runs, m, n = features.shape
     weights = potential.inverse(features.new_zeros(runs, n))

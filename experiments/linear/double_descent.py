@@ -72,7 +72,7 @@ def best_penalty(problem: Problem, potential: Potential) -> float:
 
 
 def _methods(problem: Problem, entries: list[float | str], kind: str) -> Iterator[Method]:
-    """Yield each potential with its penalty. From δ = 1 up, a potential without one has no say."""
+    """Yield each potential with its penalty. From δ = 1 up, all unpenalised fits are least squares."""
     if kind == "none" and problem.delta >= 1:
         yield from [Method(_LEAST_SQUARES, Lp(2), 0.0)] * (problem.delta > 1)
         return

@@ -1,4 +1,4 @@
-"""Slide 23: with more features a sample, AdaBoost fits sooner and uses a smaller share of them."""
+"""AdaBoost fits sooner and more sparsely with more features a sample (Liang and Sur, 2020)."""
 
 import math
 from itertools import islice

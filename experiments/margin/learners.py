@@ -18,6 +18,8 @@ def adaboost(rows: Array, shrinkage: float = 1.0) -> Iterator[tuple[Array, Array
 
     A round takes the feature that is most correlated with the labels under the samples' exponential
     weights. Its step is AdaBoost's, for that feature divided by its largest size.
+
+    AdaBoost is due to Freund and Schapire (1997).
     """
     columns, sizes = np.ascontiguousarray(rows.T), np.abs(rows).max(axis=0)
     weights, margins = np.zeros(len(columns)), np.zeros(len(rows))

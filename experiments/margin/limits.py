@@ -1,4 +1,4 @@
-"""Slide 20: the exact classifier's margin and error against the ratio, over their predicted limits."""
+"""The exact classifier's margin and error against the ratio, over their limits (Liang and Sur, 2020)."""
 
 from collections import defaultdict
 from dataclasses import replace

@@ -41,8 +41,8 @@ def run(config: DictConfig, report: Report) -> None:
     report.save("running")
 
     sources = HydraConfig.get().runtime.config_sources
-    own_dirs = [f"file://{source.path}" for source in sources if source.provider == "command-line"]
-    site = worker.Site(report.folder.absolute(), time.time(), own_dirs)
+    user_dirs = [f"file://{source.path}" for source in sources if source.provider == "command-line"]
+    site = worker.Site(report.folder.absolute(), time.time(), user_dirs)
     threads, spawn = max(1, torch.get_num_threads() // config.workers), multiprocessing.get_context("spawn")
     with (
         tqdm(desc=f"0 of {len(rows)} rows", unit=" runs") as bar,

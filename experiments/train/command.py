@@ -1,4 +1,4 @@
-"""Take up a run: skip it if it has ended, and else start or resume it."""
+"""The entry point of a run: skip it if it has ended, and else start or resume it."""
 
 import sys
 import time
@@ -30,7 +30,7 @@ def run(config: DictConfig, report: Report) -> float | None:
     deadline = None if config.minutes is None else facts["began"] + 60 * config.minutes
 
     with ExitStack() as stack:
-        if not ranks.from_first(ranks.own() == 0 and _lock(folder, stack)):
+        if not ranks.from_first(ranks.rank() == 0 and _lock(folder, stack)):
             if facts["name"]:
                 _say(f"Skipped {folder.name}, which another process is running.")
                 return None
@@ -55,7 +55,7 @@ def run(config: DictConfig, report: Report) -> float | None:
         job = Job(config, data, device, code, deadline, earlier, facts["mixed"])
         try:
             if train(job, report):
-                return ranks.from_first(_score(read(folder)) if ranks.own() == 0 else None)
+                return ranks.from_first(_score(read(folder)) if ranks.rank() == 0 else None)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"{again} to go on.") from None
     _say(f"Out of time. {again} to go on.")
@@ -63,7 +63,7 @@ def run(config: DictConfig, report: Report) -> float | None:
 
 
 def _earlier_run(folder: Path) -> Run | None:
-    """Return the folder's run, unless it failed with nothing to lose: then other options may be the fix."""
+    """Return the folder's run, unless it failed before a checkpoint, and so may restart with any options."""
     found = read(folder)
     if (
         found
@@ -96,5 +96,5 @@ def _lock(folder: Path, stack: ExitStack) -> bool:
 
 
 def _say(text: str) -> None:
-    if ranks.own() == 0:
+    if ranks.rank() == 0:
         print(text)

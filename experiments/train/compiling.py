@@ -23,9 +23,9 @@ _failed: set[str] = set()
 
 
 class Compiler:
-    """Runs a function as it is, until this process's work on one kind of model repays compiling it.
+    """Runs a function eagerly, and compiles it once this process's work on the model repays the cost.
 
-    That work is what earlier runs of a sweep took, and what this run has left. Once compiled, later runs
+    The work is what earlier runs of a sweep took, and what this run has left. Once compiled, later runs
     of the same kind start so, and find the code in torch's cache. With `graphs`, torch records CUDA graphs.
     """
 
@@ -52,7 +52,7 @@ class Compiler:
         return step(self._eager, *arguments)
 
     def note(self, seconds: float, epochs_left: int) -> None:
-        """Take note of an epoch's time. The first says little, as it includes warming up."""
+        """Record an epoch's time. The first epoch includes warming up, so it does not count."""
         self._epochs += 1
         if self._undecided and self._epochs > 1:
             _eager_seconds[self._kind] += seconds

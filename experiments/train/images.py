@@ -116,7 +116,7 @@ def _require_disk(size: int) -> None:
 
 
 def stratified_order(labels: Tensor) -> Tensor:
-    """Return the images' positions in a fixed random order, any stretch of which has each class's share."""
+    """Return a fixed random order of the images, in which any slice has each class's share."""
     shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
     by_class = shuffled[labels[shuffled].argsort(stable=True)]
     place = torch.cat([(torch.arange(n).double() + 0.5) / n for n in labels.bincount().tolist()])

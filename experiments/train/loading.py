@@ -15,7 +15,7 @@ def load_data(config: DictConfig, began: float) -> Dataset:
     if key not in _latest:
         _latest.clear()
         for leading in (True, False):  # the first process downloads while the others wait
-            if leading == (ranks.own() == 0):
+            if leading == (ranks.rank() == 0):
                 data = instantiate(config)
             ranks.from_first(None)
         if not isinstance(data, Dataset):

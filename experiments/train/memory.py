@@ -18,7 +18,7 @@ _WORTH_KEEPING = 2**26  # bytes a batch
 
 @contextmanager
 def counting_weights(device: torch.device) -> Iterator[None]:
-    """Stop a model from being built as soon as it is too large: before the layer is filled in."""
+    """Raise while a model is being built, as soon as its weights would not fit in memory."""
     total = 0
 
     def count(module: nn.Module, name: str, param: Tensor) -> None:

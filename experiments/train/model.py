@@ -21,7 +21,7 @@ _FEATURES = ("features", "num_features", "in_features", "input_dim")
 
 
 def build(config: DictConfig, classes: int, shape: tuple[int, ...]) -> nn.Module:
-    """Return a model for inputs (channels, height, width) or (features,), telling it the facts it takes."""
+    """Instantiate the model, passing the class count and the input's shape if its signature names them."""
     make, is_table = instantiate(config, _partial_=True, _convert_="all"), len(shape) == 1
     if make.keywords.get("width", 0) is None:  # so that model._target_ can name a model that has no width
         del make.keywords["width"]
@@ -75,6 +75,8 @@ def resnet18(classes: int, channels: int = 3, width: int = 64) -> nn.Module:
     """Return ResNet-18 for small images: a 3×3 stem, no max-pool, and torch's default convolution init.
 
     The first stage has `width` channels. The weights have the names of torchvision's.
+
+    The architecture is that of He, Zhang, Ren and Sun (2016).
     """
     stem = nn.Conv2d(channels, as_count("model.width", width), 3, padding=1, bias=False)
     layers = OrderedDict[str, nn.Module](conv1=stem, bn1=nn.BatchNorm2d(width), relu=nn.ReLU(inplace=True))

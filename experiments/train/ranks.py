@@ -11,7 +11,7 @@ from smd.experiments.checks import choose_device
 
 
 def count() -> int:
-    """Return the number of processes, after joining them if need be."""
+    """Return the world size, after initialising the process group if need be."""
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return 1
     if not dist.is_initialized():
@@ -21,8 +21,8 @@ def count() -> int:
     return dist.get_world_size()
 
 
-def own() -> int:
-    """Return this process's number. Only number 0 writes."""
+def rank() -> int:
+    """Return this process's rank. Only rank 0 writes files."""
     return dist.get_rank() if count() > 1 else 0
 
 
@@ -39,7 +39,7 @@ def device(name: str) -> torch.device:
 
 
 def from_first[T](value: T) -> T:
-    """Return the first process's value, so that all act on one clock and one view of the disk."""
+    """Broadcast rank 0's value, so that all ranks act on one clock and one view of the disk."""
     values = [value]
     if count() > 1:
         dist.broadcast_object_list(values, src=0, device=torch.device("cpu"))
@@ -47,7 +47,7 @@ def from_first[T](value: T) -> T:
 
 
 def summed(tensor: Tensor) -> Tensor:
-    """Return the sum of a tensor over the processes, in its place."""
+    """All-reduce a tensor in place, and return it."""
     if count() > 1:
         dist.all_reduce(tensor)
     return tensor
@@ -55,4 +55,4 @@ def summed(tensor: Tensor) -> Tensor:
 
 def share(batch: Tensor) -> Tensor:
     """Return this process's part of a batch."""
-    return batch[own() :: count()]
+    return batch[rank() :: count()]

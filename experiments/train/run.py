@@ -53,7 +53,7 @@ class Job:
 
 def train(job: Job, report: Report) -> bool:
     """Train until the run ends or the deadline passes, and return whether it has ended."""
-    config, data, writes = job.config, job.data, ranks.own() == 0
+    config, data, writes = job.config, job.data, ranks.rank() == 0
     results = _conditions(job)
     history: list[dict[str, float]] = job.earlier.results["history"] if job.earlier else []
 

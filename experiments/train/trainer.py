@@ -87,7 +87,7 @@ class Trainer:
     def train_epoch(self, epoch: int, on_step: Callable[[], object]) -> list[Step]:
         """Train for an epoch, counted from 1. The figures leave the device at its end, so no step waits."""
         start = time.perf_counter()
-        _seed_everything(_mixed(self._config.seed, epoch, ranks.own() + 1))
+        _seed_everything(_mixed(self._config.seed, epoch, ranks.rank() + 1))
         self._network.train()
         figures, rates = [], []
         batches = self.loader.epoch(_mixed(self._config.seed, epoch, 0), epoch)

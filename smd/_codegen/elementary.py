@@ -38,7 +38,7 @@ _ASINH_SERIES = tuple((-0.25) ** n * math.comb(2 * n, n) / (2 * n + 1) for n in 
 
 @cache
 def _economise(series: tuple[float, ...], degree: int, low: float, high: float) -> list[float]:
-    """Return the coefficients, lowest first, of a short polynomial that is near a series on an interval."""
+    """Return the coefficients, lowest first, of a series' Chebyshev economisation on an interval."""
     chebyshev = Polynomial(series).convert(kind=Chebyshev, domain=[low, high])
     return [float(coefficient) for coefficient in chebyshev.cutdeg(degree).convert(kind=Polynomial).coef]
 
@@ -134,7 +134,7 @@ def copysign(size: Tensor, sign: Tensor) -> Tensor:
 
 
 def _with_sign(size: Tensor, sign: Tensor) -> Tensor:
-    """Do as `copysign` for a size whose own sign bit is clear."""
+    """Return `copysign` of a value that is known not to be negative."""
     integer = _FORMATS[size.dtype].integer
     return (size.view(integer) | (sign.view(integer) & torch.iinfo(integer).min)).view(size.dtype)
 

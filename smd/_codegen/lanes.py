@@ -151,7 +151,7 @@ def _parts(builder: Any, x: Any, width: int) -> list[Any]:
 
 @intrinsic(prefer_literal=True)
 def accumulator(_: Any, kind: Any) -> Any:
-    """Return a running total of nothing."""
+    """Return a running total that starts at zero."""
     name = kind.literal_value
     return _emitting(Lanes(name, _TOTALS)(kind), lambda *_: _filled(name, 0.0, _TOTALS))
 

@@ -59,7 +59,7 @@ class Program:
 
 @wrap_torch_function(lambda *tensors: tensors)
 def where_likely(condition: Tensor, usual: Tensor, otherwise: Tensor) -> Tensor:
-    """Do as `torch.where`. A CPU kernel computes `otherwise` only near where the condition fails."""
+    """`torch.where` with a branch hint: a CPU kernel skips `otherwise` wherever it can."""
     return torch.where(condition, usual, otherwise)
 
 

@@ -57,7 +57,7 @@ class CompiledProgram:
         self.held = [tensor.to(device) for tensor in trace.held]
         self._on_device = [name in program.device_coefficients for name in program.coefficients]
         module, tables = _import(_module(trace)), [0] * (len(Tables._fields) + 1)
-        rest = [*map(Tensor.data_ptr, self._lookups), *self._spell([0.0] * len(program.coefficients))]
+        rest = [*map(Tensor.data_ptr, self._lookups), *self._arguments([0.0] * len(program.coefficients))]
         # Triton works on the current device. The guard does nothing for the CPU's index of -1.
         with torch.cuda.device(self._index):
             self._on_blocks = _compile(module.on_blocks, [*tables, *rest], _WARPS)
@@ -73,14 +73,14 @@ class CompiledProgram:
 
         def launch(coefficients: Sequence[float | Tensor]) -> None:
             with torch.cuda.device(self._index):
-                on_blocks(*self._spell(coefficients))
+                on_blocks(*self._arguments(coefficients))
                 if finish:
                     finish(*addresses)
 
         return launch
 
-    def _spell(self, coefficients: Sequence[float | Tensor]) -> list[float]:
-        """Return the coefficients, then for each that may be a tensor where to read it instead, or 0."""
+    def _arguments(self, coefficients: Sequence[float | Tensor]) -> list[float]:
+        """Return the coefficients, and then the address of each that may be a tensor, or 0."""
         values = [x if isinstance(x, float) else 0.0 for x in coefficients]
         readable = (x for x, on_device in zip(coefficients, self._on_device, strict=True) if on_device)
         return [*values, *(0 if isinstance(x, float) else x.data_ptr() for x in readable)]

@@ -34,7 +34,7 @@ class Batch:
 
     @property
     def runs_ahead(self) -> bool:
-        """Whether a pass with a shut gate is nearly free, while reading the gate would have to wait."""
+        """Whether to launch conditional passes unconditionally, as is cheaper than a sync on a GPU."""
         return False
 
     def prepare(self, operands: Operands) -> None:

@@ -1,4 +1,4 @@
-"""Finding out that a pass has no tensor left to work on, so that it need not be launched."""
+"""Early exit for a conditional pass, which is no longer launched once no tensor needs it."""
 
 from collections.abc import Callable
 
@@ -12,9 +12,9 @@ _FIRST_LOOK_ON_A_GPU = 16
 
 
 class Gate:
-    """Looks at a program's gate after ever more launches.
+    """Polls a program's gate, the scalar that enables it for a tensor, at growing intervals.
 
-    A GPU's answer is read only at the next look, when it has long arrived, so no step waits for it.
+    A GPU's answer is read only at the next poll, by when it has arrived, so no step waits for it.
 
     Args:
         program: The program.
@@ -27,7 +27,7 @@ class Gate:
         self._asked: tuple[Tensor, torch.cuda.Event] | None = None
 
     def is_shut(self, scalars: Callable[[], list[Tensor]]) -> bool:
-        """Count a launch, and return whether the gate is known to be shut for all tensors."""
+        """Count a launch, and return whether the pass is known to be disabled for all tensors."""
         if capturing():
             return False
         looks = self._exact or self._launches.bit_count() == 1

@@ -1,4 +1,4 @@
-"""Noticing what has changed between two steps.
+"""Guards, which detect that parameters or state have been replaced or moved between two steps.
 
 A kernel takes addresses on trust, so these checks run at every step, and on a GPU they take longer
 than the kernel does for a small model. They use `map`, which is Python's fastest loop, and hold no

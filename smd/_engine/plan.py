@@ -1,4 +1,4 @@
-"""How one parameter group is split into batches, and when that has to be worked out again."""
+"""The split of a parameter group into batches, cached until its tensors change."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -77,7 +77,7 @@ class Plan:
         self._batches = list(batches.values())
 
     def prepare(self, operands: Operands) -> None:
-        """Note where the tensors are, once they have their state."""
+        """Record the tensors' addresses, once their state exists."""
         for batch in self._batches:
             batch.prepare(operands)
         self._guard = GroupGuard(operands, sorted(x for batch in self._batches for x in batch.members))

@@ -46,17 +46,17 @@ def _new_scalars(program: Program, table: Tensor, derived: Mapping[str, Tensor])
     return torch.where(columns[program.gate][:, None] > 0, new, table) if program.gate else new
 
 
-def _run_on(update: Update, program: Program, tensors: Tensors, numbers: dict[str, Any]) -> Tensors:
+def _run_on(update: Update, program: Program, tensors: Tensors, inputs: dict[str, Any]) -> Tensors:
     """Run a pass on one tensor, and return its reductions."""
     if update.on_rows and tensors["grad"].is_sparse and program is update.passes[-1]:
         grad = tensors.pop("grad").coalesce()
         rows = tuple(grad.indices())
         picked = {key: tensor[rows] for key, tensor in tensors.items()}
-        results = update.on_rows(numbers | picked | {"grad": grad.values()})
+        results = update.on_rows(inputs | picked | {"grad": grad.values()})
         for key in tensors.keys() & results.keys():
             tensors[key][rows] = results[key]
         return _reduce(program, results)
-    parts = [_reduce(program, _apply(program, views, numbers)) for views in _pieces(update, tensors)]
+    parts = [_reduce(program, _apply(program, views, inputs)) for views in _pieces(update, tensors)]
     if len(parts) == 1:
         return parts[0]
     return _reduce(program, {x: torch.stack([part[x] for part in parts]) for x in program.reductions})
@@ -67,15 +67,15 @@ def _run_by_row(program: Program, tensors: Tensors, table: Tensor, given: dict[s
     count, along_rows = max(1, piece_size(weight) // weight[0].numel()), [-1] + [1] * (weight.ndim - 1)
     for rows in (slice(start, start + count) for start in range(0, len(weight), count)):
         columns = (column.view(along_rows) for column in table[rows].unbind(1))
-        numbers = given | dict(zip(program.scalars, columns, strict=True))
-        derived = program.per_tensor(numbers)
-        results = _apply(program, {key: tensor[rows] for key, tensor in tensors.items()}, numbers | derived)
+        inputs = given | dict(zip(program.scalars, columns, strict=True))
+        derived = program.per_tensor(inputs)
+        results = _apply(program, {key: tensor[rows] for key, tensor in tensors.items()}, inputs | derived)
         totals = _reduce(program, results, dims=tuple(range(1, weight.ndim)))
         table[rows] = _new_scalars(program, table[rows], derived | totals)
 
 
-def _apply(program: Program, views: Tensors, numbers: dict[str, Any]) -> Tensors:
-    results = program.per_element(numbers | views)
+def _apply(program: Program, views: Tensors, inputs: dict[str, Any]) -> Tensors:
+    results = program.per_element(inputs | views)
     for key in views.keys() & results.keys():
         views[key].copy_(results[key])
     return results

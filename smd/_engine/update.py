@@ -1,4 +1,4 @@
-"""What the engine is given to run."""
+"""The engine's input: a description of one step."""
 
 import warnings
 from collections.abc import Callable

@@ -136,14 +136,17 @@ def _grid(tensor: Tensor, scales: Tensor, dim: int | None) -> Encoded:
     codes, wrong = torch.empty_like(tensor, dtype=torch.int8), torch.empty_like(tensor, dtype=torch.bool)
     wholes = (tensor, _along(scales, dim, tensor.ndim).expand_as(tensor), codes, wrong)
     step = max(1, _CHUNK // tensor[0].numel())
-    for chunk, own_scales, own_codes, own_wrong in zip(*(x.split(step) for x in wholes), strict=True):
+    for chunk, chunk_scales, chunk_codes, chunk_wrong in zip(*(x.split(step) for x in wholes), strict=True):
         # Where the scale is 0 any code will do, and 1 is on every grid.
         nearest = (
-            (chunk.float() / own_scales).nan_to_num_(1, 1, 1).round_().clamp_(-LARGEST_CODE, LARGEST_CODE - 1)
+            (chunk.float() / chunk_scales)
+            .nan_to_num_(1, 1, 1)
+            .round_()
+            .clamp_(-LARGEST_CODE, LARGEST_CODE - 1)
         )
-        own_codes.copy_(nearest)
-        rebuilt = _products(nearest, own_scales, tensor.dtype)
-        own_wrong.copy_((_patterns(rebuilt) != _patterns(chunk)) & ~(_zeros(rebuilt) & _zeros(chunk)))
+        chunk_codes.copy_(nearest)
+        rebuilt = _products(nearest, chunk_scales, tensor.dtype)
+        chunk_wrong.copy_((_patterns(rebuilt) != _patterns(chunk)) & ~(_zeros(rebuilt) & _zeros(chunk)))
     shifted = codes.view(torch.uint8).add_(LARGEST_CODE)
     used = shifted.flatten().bincount().nonzero().flatten()
     lowest, stride = int(used[0]), 2 if (used % 2).all() else 1

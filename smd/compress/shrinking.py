@@ -60,7 +60,7 @@ def _all_zero(model: nn.Module, channel_set: ChannelSet, roles: tuple[Role, ...]
 
 
 def _spared(channel_set: ChannelSet, dead: Tensor) -> Tensor:
-    """Return the mask without one channel of each layer that it would leave with none of the set."""
+    """Return the mask of channels to remove, changed so that every layer keeps at least one."""
     dead = dead.clone()
     for member in channel_set.members:
         if len(channels := member.channels[member.channels >= 0]) and dead[channels].all():

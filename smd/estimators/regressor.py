@@ -26,6 +26,9 @@ class MirrorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
     Ridge takes its place where the leave-one-out estimate prefers ridge. If message passing does not settle,
     the fit is never worse than the best ridge by that estimate. Nothing is random.
 
+    The message passing is VAMP (Rangan, Schniter and Fletcher, 2019), and the leave-one-out estimate is that
+    of Rahnama Rad and Maleki (2020).
+
     Args:
         potential: The ψ to use for the standardised features' weights. By default it is learned.
         penalty: The factor of a given potential. By default it has the least leave-one-out error.

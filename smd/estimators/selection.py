@@ -70,9 +70,9 @@ def tune(design: Design, labels: Array, potential: Potential) -> Fit:
     if potential.is_euclidean():
         return ridge._replace(potential=potential)
     # The path starts where the potential pulls on weights of ridge's size as hard as ridge does.
-    bottom = minimiser(potential, torch.from_numpy(ridge.weights))
+    argmin = minimiser(potential, torch.from_numpy(ridge.weights))
     size = torch.tensor(max(np.abs(ridge.weights).max(), 1e-9 * labels.std()))
-    best = solve(design, labels, potential, ridge.penalty * typical_step(potential, bottom, size))
+    best = solve(design, labels, potential, ridge.penalty * typical_step(potential, argmin, size))
     factor = 2 ** (max(potential.homogeneous_degree() or 2, 1.5) / 4)  # a higher power needs a longer stride
     for stride in (factor, 1 / factor):
         fit, idle = best, 0

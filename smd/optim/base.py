@@ -145,7 +145,7 @@ class MirrorOptimizer(Optimizer):
         self._resume()
 
     def _follow_channels(self, state_is_valid: bool) -> ChannelPruner | None:
-        """Bring what prunes channels up to date, if a group asks for that."""
+        """Create or update the `ChannelPruner`, if a group has `Sparse(by="channel")`."""
         earlier = self._pruner
         if not (earlier or any(group["potential"].moves for group in self.param_groups)):
             return None

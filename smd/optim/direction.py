@@ -63,7 +63,7 @@ class Direction(Protocol):
     def state_keys(self) -> tuple[str, ...]:
         """The names of the state tensors, which start at zero."""
 
-    def per_tensor(self, numbers: Mapping[str, Any]) -> dict[str, Tensor]:
+    def per_tensor(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
         """Return the scalars after this step, and any other numbers that `move` needs."""
 
     def move(self, grad: Tensor, dual: Tensor, inputs: Mapping[str, Any]) -> Move:
@@ -103,7 +103,7 @@ class Momentum:
     def state_keys(self) -> tuple[str, ...]:
         return ("momentum_buffer",) * self.momentum
 
-    def per_tensor(self, numbers: Mapping[str, Any]) -> dict[str, Tensor]:
+    def per_tensor(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
         return {}
 
     def move(self, grad: Tensor, dual: Tensor, inputs: Mapping[str, Any]) -> Move:
@@ -154,12 +154,12 @@ class Adam:
     def state_keys(self) -> tuple[str, ...]:
         return ("exp_avg", "exp_avg_sq") + ("max_exp_avg_sq",) * self.amsgrad
 
-    def per_tensor(self, numbers: Mapping[str, Any]) -> dict[str, Tensor]:
-        step = numbers["step"] + 1
-        correction1, correction2 = (-(step * numbers[log]).expm1() for log in ("log1", "log2"))
+    def per_tensor(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
+        step = inputs["step"] + 1
+        correction1, correction2 = (-(step * inputs[log]).expm1() for log in ("log1", "log2"))
         root = correction2.sqrt()
-        correction = numbers.get("pace", 1) * root / correction1
-        return {"step": step, "correction": correction, "corrected_eps": root * numbers["eps"]}
+        correction = inputs.get("pace", 1) * root / correction1
+        return {"step": step, "correction": correction, "corrected_eps": root * inputs["eps"]}
 
     def move(self, grad: Tensor, dual: Tensor, inputs: Mapping[str, Any]) -> Move:
         grad = -grad if self.maximize else grad

@@ -52,7 +52,7 @@ class Geometry:
         return self.units.weight * self.potential.inverse(dual * (1 / self.units.dual)).to(dual.dtype)
 
     def pull(self, dual: Tensor) -> Tensor:
-        """Return what weight decay acts on. The infinite dual on the edge of a domain stays out of it."""
+        """Return the dual as weight decay sees it: zero where it is infinite, on the edge of a domain."""
         bounded = self.potential.domain != Potential.domain
         return torch.where(dual.abs() < math.inf, dual, 0) if bounded else dual
 

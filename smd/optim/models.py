@@ -1,4 +1,4 @@
-"""What `group_parameters` has learnt about a model, for an optimizer that is given only its tensors.
+"""A registry of the models that `group_parameters` has seen, since an optimizer is given only tensors.
 
 This is kept beside the parameter groups and not in them, because wrappers copy, split and save those.
 """
@@ -15,7 +15,7 @@ _CHANNEL_SETS = WeakKeyDictionary[nn.Module, list[ChannelSet] | None]()
 
 
 def remember(model: nn.Module, sets: list[ChannelSet] | None) -> None:
-    """Note a model for as long as it lives. Without sets, it keeps those that it has."""
+    """Register a model by a weak reference. If no channel sets are given, any earlier ones stay."""
     _CHANNEL_SETS[model] = _CHANNEL_SETS.get(model) if sets is None else sets
 
 

@@ -29,7 +29,7 @@ Scaling = Literal["euclidean", "given", "fixed", "following"]
 def blank_program(
     direction: Direction, dtype: torch.dtype, grad_dtype: torch.dtype, stored: bool, anchored: bool
 ) -> Program:
-    """Return a pass that does nothing yet, with the tensors of a step and the numbers of its direction."""
+    """Return a `Program` that declares a step's tensors and coefficients, and computes nothing."""
     wide = state_dtype(dtype)
     state = dict.fromkeys(direction.state_keys + ("dual",) * stored, wide)
     return Program(
@@ -81,7 +81,7 @@ class Rule:
         )
         ahead = replace(
             common,
-            per_tensor=self._numbers_ahead,
+            per_tensor=self._scalars_ahead,
             per_element=self._measure_ahead,
             reductions=scale.SIZE | scale.EXTREMES,
             gate="countdown",
@@ -103,15 +103,15 @@ class Rule:
     def _persistence(self, inputs: Inputs) -> Any:
         return inputs["persistence"] if self.direction.decay else None
 
-    def _next_scalars(self, numbers: Inputs) -> dict[str, Tensor]:
+    def _next_scalars(self, inputs: Inputs) -> dict[str, Tensor]:
         periodic = self.potential.homogeneous_degree() is None
-        scales = scale.next_scalars(numbers, self.scaling == "fixed", self.steep, periodic)
+        scales = scale.next_scalars(inputs, self.scaling == "fixed", self.steep, periodic)
         if self.direction.normalised and self.scaling == "following" and not (periodic or self.anchored):
-            scales |= scale.warm_up(numbers)
-        return scales | self.direction.per_tensor({**numbers, **scales})
+            scales |= scale.warm_up(inputs)
+        return scales | self.direction.per_tensor({**inputs, **scales})
 
-    def _numbers_ahead(self, numbers: Inputs) -> dict[str, Tensor]:
-        derived = self.direction.per_tensor(numbers)
+    def _scalars_ahead(self, inputs: Inputs) -> dict[str, Tensor]:
+        derived = self.direction.per_tensor(inputs)
         return {name: value for name, value in derived.items() if name not in self.direction.scalars}
 
     def _measure_ahead(self, inputs: Inputs) -> dict[str, Tensor]:

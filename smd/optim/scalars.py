@@ -1,4 +1,4 @@
-"""The numbers that a tensor keeps between steps, in one short vector on its device.
+"""The scalars that a tensor keeps between steps, in one short vector on its device.
 
 Kernels read and write the vector. The state also has views into it, which a user may read or replace:
 "scale", the automatic scale, whose measurements follow it at the vector's start; Adam's "step"; and

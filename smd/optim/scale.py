@@ -46,31 +46,31 @@ _TYPICAL_STEP = 0.25  # of Adam's direction on noise, at β₁ = 0.9
 _SLACK = 0.8  # the share of its floor to which the scale may fall behind in between
 
 
-def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic: bool) -> dict[str, Tensor]:
+def next_scalars(inputs: Mapping[str, Any], fixed: bool, steep: bool, periodic: bool) -> dict[str, Tensor]:
     """Return the new scalars, and the scales of this step and of the last one as "now" and "before".
 
     Args:
-        numbers: The tensor's scalars and the coefficients.
+        inputs: The tensor's scalars and the coefficients.
         fixed: Whether the scale keeps its first value.
         steep: Whether g may be above 0.
         periodic: Whether to change the scale only at every few steps, unless it is too low.
     """
-    scale, countdown, lr = numbers["scale"], numbers["countdown"], numbers["lr"]
-    rms, started = _finite(numbers["squares"] / numbers["size"]).sqrt(), scale > 0
+    scale, countdown, lr = inputs["scale"], inputs["countdown"], inputs["lr"]
+    rms, started = _finite(inputs["squares"] / inputs["size"]).sqrt(), scale > 0
     if fixed:
         proposed = torch.where(started, scale, torch.where(rms > 0, rms, 1))
         new = {"target": proposed}
     else:
-        step = _finite(lr * numbers["largest_step"])
+        step = _finite(lr * inputs["largest_step"])
         least = math.sqrt(torch.finfo(scale.dtype).tiny)  # so that the weights' squares can be measured
         first = torch.where(rms > 0, rms, torch.where(step > 0, step.clamp(min=least), 0))
-        start = torch.where(started, numbers["target"], first)
-        floor = torch.maximum(numbers["floor"], torch.where(started, rms, first) / 2)
+        start = torch.where(started, inputs["target"], first)
+        floor = torch.maximum(inputs["floor"], torch.where(started, rms, first) / 2)
         if steep:
-            largest = _finite(numbers["largest_weight"])
+            largest = _finite(inputs["largest_weight"])
             extreme = largest.clamp(step, _STEPS_PER_SCALE * step).maximum(largest / _HEADROOM)
-            floor = torch.maximum(floor, numbers["step_growth"] * extreme)
-        fall = _finite(lr * numbers["persistence"] * numbers["slope"] / (2 * numbers["size"] * rms))
+            floor = torch.maximum(floor, inputs["step_growth"] * extreme)
+        fall = _finite(lr * inputs["persistence"] * inputs["slope"] / (2 * inputs["size"] * rms))
         target = torch.maximum(
             floor, torch.minimum(start - torch.where(started, fall, 0), start.maximum(rms))
         )
@@ -83,7 +83,7 @@ def next_scalars(numbers: Mapping[str, Any], fixed: bool, steep: bool, periodic:
 
     # A step at rate 0 leaves the scale open, as does a zero tensor's with a zero gradient.
     counts = (lr * torch.ones_like(scale) > 0) & (proposed > 0)
-    new = {name: torch.where(counts, value, numbers[name]) for name, value in new.items()}
+    new = {name: torch.where(counts, value, inputs[name]) for name, value in new.items()}
     now = torch.where(new["scale"] > 0, new["scale"], torch.where(proposed > 0, proposed, 1))
     return new | {"now": now, "before": torch.where(started, scale, now)}
 
@@ -106,17 +106,17 @@ def measure(
     return terms
 
 
-def limited(weight: Tensor, moved: Tensor, move: Move, numbers: Mapping[str, Any]) -> Tensor:
-    """Stop a weight that a sudden gradient would throw far out, before the scale has followed.
+def limited(weight: Tensor, moved: Tensor, move: Move, inputs: Mapping[str, Any]) -> Tensor:
+    """Clip a weight that a sudden large gradient would move far out before the scale has adapted.
 
     A step that the scale has allowed for is left as it is.
     """
-    allowed, size = numbers["now"] / numbers["step_growth"], move.direction.abs()
-    bound = weight.abs() + numbers["lr"] * size + 3 * _HEADROOM * allowed
-    return where_likely(size <= 1.5 * allowed / numbers["lr"], moved, moved.clamp(-bound, bound))
+    allowed, size = inputs["now"] / inputs["step_growth"], move.direction.abs()
+    bound = weight.abs() + inputs["lr"] * size + 3 * _HEADROOM * allowed
+    return where_likely(size <= 1.5 * allowed / inputs["lr"], moved, moved.clamp(-bound, bound))
 
 
-def warm_up(numbers: Mapping[str, Any]) -> dict[str, Tensor]:
+def warm_up(inputs: Mapping[str, Any]) -> dict[str, Tensor]:
     """Return the new "travel", and the "pace" at which ℓp moves a tensor about as far as ℓ2 would.
 
     Let a normalised direction have travelled L, in units of the tensor's size. For large p, the weights below
@@ -124,14 +124,14 @@ def warm_up(numbers: Mapping[str, Any]) -> dict[str, Tensor]:
     change is J³. Setting that to L² gives pace = L^((2p − 5) / 3), and 1 from L = 1 on or up to p = 2.5.
     """
     rms, lr = (
-        _finite(numbers["squares"] / numbers["size"]).sqrt(),
-        numbers["lr"] * torch.ones_like(numbers["size"]),
+        _finite(inputs["squares"] / inputs["size"]).sqrt(),
+        inputs["lr"] * torch.ones_like(inputs["size"]),
     )
-    travel = numbers["travel"] + torch.where(lr > 0, torch.where(rms > 0, _TYPICAL_STEP * lr / rms, 1), 0)
-    exponent = ((2 * numbers["degree"] * torch.ones_like(rms) - 5) / 3).clamp(min=0)
+    travel = inputs["travel"] + torch.where(lr > 0, torch.where(rms > 0, _TYPICAL_STEP * lr / rms, 1), 0)
+    exponent = ((2 * inputs["degree"] * torch.ones_like(rms) - 5) / 3).clamp(min=0)
     return {"travel": travel, "pace": (exponent * travel.clamp(torch.finfo(rms.dtype).tiny, 1).log()).exp()}
 
 
 def _finite(number: Tensor) -> Tensor:
-    """Pass over a measurement that is infinite or NaN, so that one such weight spoils no other."""
+    """Replace an infinite or NaN measurement by zero, so that one bad weight does not spoil the scale."""
     return torch.where(number.abs() < math.inf, number, 0)

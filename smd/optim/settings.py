@@ -24,7 +24,7 @@ from smd.potentials.hyperparameters import form_of, values_of
 
 
 class Snapshot:
-    """A potential as it is now. Users replace potentials, and edit their own in place.
+    """A record of a potential, which shows whether the user has since replaced or edited it.
 
     Attributes:
         values: Its hyperparameters.
@@ -39,7 +39,7 @@ class Snapshot:
         self.values, self.classes = values_of(potential), [x for x in self._form if isinstance(x, type)]
 
     def is_of(self, potential: Potential) -> bool:
-        """Return whether this is the very potential, unedited."""
+        """Return whether the potential is the recorded object, with the recorded attributes."""
         unedited = not self._tensors or list(map(version_of, self._tensors)) == self._versions
         return unedited and _identical([potential, *attributes(potential)], self._parts)
 
@@ -57,7 +57,7 @@ def _options(group: Mapping[str, Any], direction: Direction, general: bool) -> t
 
 
 class Settings:
-    """A group's updates and coefficients, for as long as `are_for` it.
+    """A group's updates and coefficients, cached until its options change.
 
     Args:
         group: The group, which has been checked.
@@ -111,12 +111,12 @@ class Settings:
         self._key = (direction, general, self.scaling, self.steep, compiled_in, group["fused"], self.anchored)
         self._stored: dict[torch.dtype, bool] = {}
         self._updates: dict[tuple[torch.dtype, torch.dtype, InputAxis | None], Update] = {}
-        self.keeps_kernels = earlier is not None and self._serve_too(earlier)
+        self.keeps_kernels = earlier is not None and self._can_reuse(earlier)
         if earlier and self.keeps_kernels:
             self._updates = earlier._updates
 
-    def are_for(self, group: Mapping[str, Any], direction: Direction, general: bool) -> bool:
-        """Return whether all but the potential is as it was when these settings were made."""
+    def is_valid(self, group: Mapping[str, Any], direction: Direction, general: bool) -> bool:
+        """Return whether the group's options, apart from its potential, are unchanged."""
         return _options(group, direction, general) == self._options
 
     def update(self, param: Tensor) -> Update:
@@ -145,8 +145,8 @@ class Settings:
             self._stored[dtype] = self._general or rounded or self._probed.needs_dual(dtype)
         return self._stored[dtype]
 
-    def _serve_too(self, earlier: "Settings") -> bool:
-        """Return whether the kernels of other settings are those that these would build."""
+    def _can_reuse(self, earlier: "Settings") -> bool:
+        """Return whether the kernels of other settings can be reused for these."""
         if self._key != earlier._key or not self.snapshot.has_form_of(earlier.snapshot):
             return False
         return all(self._is_stored(dtype) == stored for dtype, stored in earlier._stored.items())

@@ -22,6 +22,9 @@ class SMD(MirrorOptimizer):
     The arguments up to `fused` are those of `torch.optim.SGD`, and with `Lp(2)` so is the result.
     Each can be set for a parameter group.
 
+    The algorithm is Nemirovsky and Yudin's (1983). For its implicit bias, see Gunasekar, Lee, Soudry and
+    Srebro (2018), and Azizan and Hassibi (2019).
+
     Args:
         params: Tensors, named tensors or parameter groups.
         lr: The learning rate.

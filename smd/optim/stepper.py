@@ -126,7 +126,7 @@ class Stepper:
 
     @torch.no_grad()
     def _move_anchors(self, state: State) -> None:
-        """Until the first real step, weights may still be loaded, and the anchors go with them."""
+        """Reset the anchors to the weights, which may still be loaded until a step at a rate above 0."""
         for param, anchor in self._loose_anchors.items():
             if state.get(param, {}).get("anchor") is anchor and anchor.shape == param.shape:
                 anchor.copy_(param)
@@ -139,12 +139,12 @@ class Stepper:
             earlier
             and earlier.snapshot is self._last
             and earlier.snapshot.is_of(group["potential"])
-            and earlier.are_for(group, direction, group.get(GENERAL_STEPS_KEY, 0) > 0)
+            and earlier.is_valid(group, direction, group.get(GENERAL_STEPS_KEY, 0) > 0)
         ):
             return True
         general_steps = self.general_steps(group)
         # A potential that changes at every step must not make the GPU wait for a check at every step.
-        only_potential = earlier is not None and earlier.are_for(group, direction, general_steps > 0)
+        only_potential = earlier is not None and earlier.is_valid(group, direction, general_steps > 0)
         with on_the_host():
             (check_geometry if only_potential else self._check_options)(group)
             targets.check_target(group)
@@ -175,9 +175,9 @@ class Stepper:
         if grad is None and not (joined and param.requires_grad):
             return None
         check_parameter(group, member, self._settings.shape)
-        update, own_keys = self._settings.update(param), self._settings.direction.state_keys
+        update, direction_keys = self._settings.update(param), self._settings.direction.state_keys
         check_shapes(group, member, {"gradient": param.grad})
-        check_shapes(group, member, {key: state.get(key) for key in own_keys}, may_grow=True)
+        check_shapes(group, member, {key: state.get(key) for key in direction_keys}, may_grow=True)
         migrate(param, state, group["potential"])
         keys = (*update.state_keys, *filter(None, [update.scalars_key]))
         started = joined and all(state.get(key) is not None for key in keys)
@@ -186,11 +186,11 @@ class Stepper:
                 f"A CUDA graph cannot capture the first step of {name_of(group, member)}, which makes "
                 "the state. Take a step before the capture."
             )
-        first = any(state.get(key) is None for key in own_keys)
+        first = any(state.get(key) is None for key in direction_keys)
         return Job(update, first) if started or grad is not None else None
 
     def _check_ranges(self, group: Group, state: State) -> None:
-        """Reading the weights waits for the device, so only a tensor's first step at a rate above 0 does."""
+        """Check each tensor at its first step at a rate above 0. Later checks would stall a GPU."""
         settings = self._settings
         assert settings is not None
         for member in self._unchecked:

@@ -15,7 +15,7 @@ from smd.optim.geometry import Geometry
 from smd.optim.precision import DTYPES, state_dtype
 from smd.optim.state import has_grown
 from smd.potentials.base import Potential, Units, require_potential
-from smd.potentials.check import holds_its_centre, require_trainable
+from smd.potentials.check import require_trainable, stores_its_centre
 from smd.potentials.coordinates import in_float64_reach
 
 Group = Mapping[str, Any]
@@ -57,7 +57,7 @@ def check_geometry(group: Group) -> None:
     if potential.moves:
         return
     require_trainable(potential)
-    if scale not in (None, 1) and holds_its_centre(potential):
+    if scale not in (None, 1) and stores_its_centre(potential):
         raise ValueError(
             f"{type(potential).__name__} holds weights on which it is centred, and scale={scale!r} would "
             "move that centre. Centre ψ on zero and pass anchored=True, which applies it to w − w₀. "
@@ -69,7 +69,7 @@ def check_geometry(group: Group) -> None:
 
 
 def curvature_of(potential: Potential, scale: float | str | None) -> float:
-    """Return what a potential is divided by at this setting of `scale`."""
+    """Return the divisor of a potential at this setting of `scale`."""
     if scale is None:
         return 1.0
     curvature = in_float64_reach(potential).unit_curvature()

@@ -84,14 +84,14 @@ def active_set(
         support, new = torch.cat([support, added]), columns_at(rows, added)
         columns, held = torch.cat([columns, new], dim=1), products[support]
         signs = torch.cat([signs, held[len(signs) :].sign()])
-        values, own_ridges = torch.cat([values, values.new_zeros(len(added))]), ridges[support]
+        values, support_ridges = torch.cat([values, values.new_zeros(len(added))]), ridges[support]
         if gram is None:
             gram = columns.T @ columns
         else:
             border = new.T @ columns
             gram = torch.cat([torch.cat([gram, border[:, : len(gram)].T], dim=1), border])
-        downhill = held - thresholds[support] * signs - own_ridges * values
-        kept, values = _minimise_with_signs(gram, own_ridges, downhill, values, signs)
+        descent = held - thresholds[support] * signs - support_ridges * values
+        kept, values = _minimise_with_signs(gram, support_ridges, descent, values, signs)
         if kept is not None:
             support, signs, gram, columns = (
                 support[kept],
@@ -103,26 +103,26 @@ def active_set(
 
 
 def _minimise_with_signs(
-    gram: Tensor, ridges: Tensor, downhill: Tensor, values: Tensor, signs: Tensor
+    gram: Tensor, ridges: Tensor, descent: Tensor, values: Tensor, signs: Tensor
 ) -> tuple[Tensor | None, Tensor]:
     """Take Newton steps, dropping the weights that reach zero, until a whole step changes no sign.
 
-    `downhill` is minus the gradient. Return the places of the weights that are left, or None for all, and
+    `descent` is minus the gradient. Return the places of the weights that are left, or None for all, and
     their values.
     """
     hessian, kept = gram + ridges.diag(), None
     while len(values):
-        step = solve(factor_with_ridge(hessian, _RIDGE), downhill)
+        step = solve(factor_with_ridge(hessian, _RIDGE), descent)
         if not (crossing := (values + step) * signs < 0).any():
             return kept, values + step
         reaches = torch.where(crossing, -values / step, math.inf)
         lengths = torch.cat([values.new_tensor(_TRIAL_STEPS), reaches.min()[None]])[:, None]
         moves = torch.where(reaches <= lengths, -values, lengths * step)
         bends = moves @ hessian
-        gains = ((downhill - bends / 2) * moves).sum(dim=1)
+        gains = ((descent - bends / 2) * moves).sum(dim=1)
         best = int(gains.where(lengths[:, 0] >= lengths[-1], -math.inf).argmax())
         left = (reaches > lengths[best]).nonzero()[:, 0]
-        values, downhill = (values + moves[best])[left], (downhill - bends[best])[left]
+        values, descent = (values + moves[best])[left], (descent - bends[best])[left]
         hessian, signs, kept = _block(hessian, left), signs[left], left if kept is None else kept[left]
     return kept, values
 

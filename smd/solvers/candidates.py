@@ -1,4 +1,4 @@
-"""The iterates of a solver, and the rule that says when to stop taking them."""
+"""A solver's iterates, and the stopping rule that all solvers share."""
 
 import math
 from collections.abc import Iterable

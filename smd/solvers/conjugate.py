@@ -1,7 +1,7 @@
 """A well-conditioned elastic net, by nonlinear conjugate gradients on its dual, which factorise nothing.
 
 The quadratic term makes the dual function smooth: the weights are the soft threshold of Xᵀ·ν, and the
-gradient is y − X·w − λ·ν. The directions are Polak and Ribière's.
+gradient is y − X·w − λ·ν. The directions are Polak and Ribière's (1969).
 """
 
 from torch import Tensor
@@ -18,7 +18,7 @@ _GRACE = 15  # iterations in which the non-zero weights may settle, before the p
 def conjugate_gradients(
     objective: Objective, coefficients: Coefficients, narrow: Tensor, multipliers: Tensor
 ) -> Candidate:
-    """Return the minimiser, or the last iterate once they fall behind the pace that would reach it.
+    """Return the minimiser or, if convergence is too slow, the last iterate.
 
     Reading the rows is nearly all of the time, so the increments use `narrow`, their copy in float32. The
     start and the gap are in float64.

@@ -84,8 +84,8 @@ class Equations:
         rows, labels, scales, basis, *_ = self.source
         if not (self.graded and labels.any()):
             return 0.0
-        misses, errors = rows @ weights - labels[:, 0], 10 * SUM_ROUNDING * (rows.abs() @ weights.abs())
-        both = torch.stack([misses - misses.clamp(-errors, errors), labels[:, 0]], dim=1)
+        misfit, errors = rows @ weights - labels[:, 0], 10 * SUM_ROUNDING * (rows.abs() @ weights.abs())
+        both = torch.stack([misfit - misfit.clamp(-errors, errors), labels[:, 0]], dim=1)
         norms = ((both if basis is None else basis @ both) / scales[:, None])[scales > 0].norm(dim=0)
         return float(norms[0] / norms[1])
 

@@ -2,6 +2,8 @@
 
 That norm is the maximum margin, and the norm's gradient there is the classifier. The norm is smoothed
 as far as the barrier is from its end: |z| becomes √(z² + ε²), and a large q is approached from below.
+
+For barrier methods, see Boyd and Vandenberghe, "Convex Optimization" (2004), chapter 11.
 """
 
 import math
@@ -20,10 +22,10 @@ _LAST_GAP = 1e-11
 
 
 def nearest_point(rows: Tensor, q: float, by_qr: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield ever better weights, and the rows' shares λ.
+    """Yield the barrier method's iterates: the weights, and the rows' convex coefficients λ.
 
-    `by_qr` finds each step by a QR factorisation. That is several times slower than the normal equations,
-    but accurate for rows and columns of any sizes.
+    `by_qr` finds each step by a QR factorisation. QR is several times slower than the normal equations, but
+    accurate for badly scaled rows and columns.
     """
     m, n = rows.shape
     shares = 1 / rows.norm(dim=1)
@@ -39,17 +41,17 @@ def nearest_point(rows: Tensor, q: float, by_qr: bool = False) -> Iterator[tuple
         power, smoothing = min(q, 2 + 4 / gap), 10 * gap * z.norm() / math.sqrt(n)
         sizes = z.hypot(smoothing)
         total = norm(sizes, power)
-        heights, own_signs = (sizes / total) ** (power - 1), z / sizes
+        heights, exact_signs = (sizes / total) ** (power - 1), z / sizes
         # Below q = 2, the weights' own estimate of the signs keeps Newton's step from overshooting a zero.
-        signs = own_signs if signs is None or power >= 2 else signs
-        slopes = heights / sizes * (1 + (power - 2) * signs * own_signs)
+        signs = exact_signs if signs is None or power >= 2 else signs
+        slopes = heights / sizes * (1 + (power - 2) * signs * exact_signs)
 
         newton_step = _step_by_qr if by_qr else _step_by_cholesky
         change, z_change = newton_step(
-            rows, shares, heights * own_signs, slopes, barrier / shares, slack / shares
+            rows, shares, heights * exact_signs, slopes, barrier / shares, slack / shares
         )
         decrement = float(slopes @ z_change.square() + (slack / shares) @ change.square())
-        weights = heights * own_signs + slopes * z_change
+        weights = heights * exact_signs + slopes * z_change
         yield weights, shares
 
         step = float((0.99 * longest(shares, change)).clamp(max=1))

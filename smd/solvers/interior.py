@@ -19,7 +19,7 @@ _LAST_PRODUCT = 1e-12  # which is about the gap
 
 
 def basis_pursuit(equations: Equations) -> Iterator[Candidate]:
-    """Yield the iterates of basis pursuit, which minimises ‖w‖₁ subject to the equations."""
+    """Yield the iterates of basis pursuit (Chen et al., 1998): the least ‖w‖₁ under the equations."""
     rows, size = equations.rows, equations.shortest.abs().mean()
     # Rows or columns of very different sizes have weights as different, and the small ones settle last.
     last = _LAST_PRODUCT**4 if equations.graded else _LAST_PRODUCT
@@ -83,7 +83,7 @@ def widest_margin(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Te
 
 
 def tall_margin(rows: Tensor, p: float) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield what `widest_margin` does, for p = 1, 2 or ∞ and rows within ±1, where the rows are many.
+    """Yield the maximum-margin iterates for tall data, for p = 1, 2 or ∞ and rows within ±1.
 
     The unknowns are only the weights and the margin, so a step's time is linear in the number of rows,
     and a tiny margin loses less to rounding. For p = 2 it maximises min(rows·w) − ‖w‖²/2.

@@ -54,6 +54,8 @@ def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potenti
     1e-6, and so is the residual of the independent equations, scaled to equal sizes. `Lp(1)` gives exact
     zeros, and `Lp(inf)` minimises the largest size.
 
+    Gunasekar, Lee, Soudry and Srebro (2018) prove that mirror descent converges to these weights.
+
     Args:
         X: The m × n features, as a tensor on any device, an array, a data frame or a sparse matrix. Rows may
             depend on one another, to within the rounding of X's dtype.
@@ -76,8 +78,8 @@ def interpolate(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Potenti
     of_x, of_y = (Rounding.of(epsilon(given), features.shape) for given in (X, y))
     with torch.inference_mode():  # each call of torch costs a tenth less
         found = interpolators(features, columns, potential, of_x, of_y)
-        misses = zip(columns.T, found, strict=True)
-        residual = max(relative_residual(features, column, each.weights) for column, each in misses)
+        pairs = zip(columns.T, found, strict=True)
+        residual = max(relative_residual(features, column, each.weights) for column, each in pairs)
     weights = torch.stack([each.weights for each in found], dim=1).view(-1, *labels.shape[1:])
     multipliers = torch.stack([each.multipliers for each in found], dim=1).view_as(labels)
     samples, penalty = Samples(features.new_ones(len(features))), labels.new_zeros(())

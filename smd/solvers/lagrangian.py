@@ -33,9 +33,9 @@ def newton_steps(
 
     Each column's t is divided by its squared norm in `squares`, so that the columns' units do not matter.
     """
-    rows, labels, potential, penalty, bottom = objective
-    if not (scale := float((labels - rows @ bottom).norm())):
-        yield Candidate(bottom, torch.zeros_like(labels), 0.0)
+    rows, labels, potential, penalty, argmin = objective
+    if not (scale := float((labels - rows @ argmin).norm())):
+        yield Candidate(argmin, torch.zeros_like(labels), 0.0)
         return
     centre, multipliers, _ = start
     norms, typical = squares.sqrt(), float(squares.median())
@@ -46,21 +46,21 @@ def newton_steps(
         return float(norm(vector * norms, 2))
 
     if dual.any():
-        unit = length(centre - bottom) / length(dual / squares)
+        unit = length(centre - argmin) / length(dual / squares)
     else:
-        unit = typical_step(potential, bottom, sizes.median()) * typical
+        unit = typical_step(potential, argmin, sizes.median()) * typical
     boost, error, settled = _FIRST_BOOST, 1.0, math.inf
     stride = boost * (unit + penalty)
     for _ in range(_STEPS):
         t = stride / divisors
         v = centre + t * dual
         weights = potential.prox(v, t).flatten()
-        misses = labels - rows @ weights - penalty * multipliers
+        misfit = labels - rows @ weights - penalty * multipliers
         slopes, step = prox_slopes(potential, t, v, weights, sizes), 0.0
         if slopes.count_nonzero() < len(rows):  # too many kinks leave only the penalty, which may be tiny
             slopes += 1e-6 * min(max(error, 1e-10), 1) * (float(slopes.mean()) or 1)
-        change = jacobian.solve(t * slopes, penalty, misses)
-        if (ascent := float(change @ misses)) > 0:
+        change = jacobian.solve(t * slopes, penalty, misfit)
+        if (ascent := float(change @ misfit)) > 0:
             curvature = penalty * float(change @ change)
             step, weights = line_search(potential, t, v, weights, change @ rows, ascent, curvature)
             multipliers = multipliers + step * change
@@ -70,7 +70,7 @@ def newton_steps(
             return
 
         # Newton's decrement tells how far the weights have yet to go, however ill conditioned the rows are.
-        reach, previous = length(weights - bottom) or scale, error
+        reach, previous = length(weights - argmin) or scale, error
         error = math.sqrt(stride) * jacobian.decrement(residuals - penalty * multipliers) / reach
         unit = reach / (length(dual / squares) or reach / unit)
         if error < min(_SETTLED * length(weights - centre) / reach, max(settled / 2, 1e-8)):

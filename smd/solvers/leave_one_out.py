@@ -55,7 +55,7 @@ def left_out_residuals(
     straight = (curvatures == 0).nonzero()[:, 0]
     if len(straight) == len(free) or (penalty and len(free) < m):
         basis = _hat_root(columns, penalty * curvatures)
-        misses, diagonal = labels - rows @ fit.weights, _spare_leverage(basis, samples, potential)
+        misfit, diagonal = labels - rows @ fit.weights, _spare_leverage(basis, samples, potential)
         # λ·K⁻¹ is the identity less the hat matrix, so its effective rank is at least m less the columns.
         few = m - len(free) < _FEW_DEGREES
         degrees = _effective_rank(basis.new_ones(m).diag() - basis @ basis.T) if few else math.inf
@@ -65,11 +65,11 @@ def left_out_residuals(
             largest = (squares[free] / curvatures)[curvatures > 0].max() + penalty
             curvatures = curvatures.where(curvatures > 0, squares[free] / (_INFINITE * largest))
         root = _inverse_root(columns.mul_(curvatures.rsqrt()), penalty)
-        misses, diagonal = fit.multipliers, samples.expand(root).square().sum(dim=1)
+        misfit, diagonal = fit.multipliers, samples.expand(root).square().sum(dim=1)
         degrees = _effective_rank(lower_gram(root / root.abs().max()))
     if degrees < _FEW_DEGREES:
         _require_linear(rows, potential, degrees)
-    return samples.expand(misses[:, None])[:, 0] / diagonal / samples.roots
+    return samples.expand(misfit[:, None])[:, 0] / diagonal / samples.roots
 
 
 def _curvatures(potential: Potential, weights: Tensor) -> Tensor:

@@ -56,6 +56,9 @@ def max_margin(X: ArrayLike | Tensor, y: ArrayLike | Tensor, potential: Lp) -> C
     That is the direction in which `SMD` with the same potential heads on the exponential or logistic
     loss, and for p = 1 AdaBoost with small steps. There is no intercept. `Lp(1)` gives exact zeros.
 
+    The implicit bias of `SMD` is shown by Sun, Ahn, Thrampoulidis and Azizan, "Mirror Descent Maximizes
+    Generalized Margin and Can Be Implemented Efficiently" (2022).
+
     Args:
         X: The m × n features, as a tensor on any device, an array, a data frame or a sparse matrix.
         y: The m labels, as −1 and 1 or as 0 and 1.
@@ -139,7 +142,7 @@ def _require_separable(rows: Tensor, touching: float) -> None:
 
 
 def _candidates(rows: Tensor, p: float, q: float) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield ever better weights and multipliers. Where a method stalls, a slower one takes over."""
+    """Yield the weights and multipliers of each iterate. If a method stalls, a safer one takes over."""
     if p in (1, math.inf):
         if len(rows) >= rows.shape[1] * (2 if p == 1 else 1):
             yield from tall_margin(rows, p)

@@ -1,4 +1,4 @@
-"""Any potential, by Newton's method on the dual of a proximal-point problem.
+"""Interpolation with any potential, by the proximal-point method (Rockafellar, 1976) with Newton steps.
 
 The potential gains the term |w − centre|² / 2t, as `proximal.py` describes. The centre follows the weights
 and t grows, which takes the added term to zero.
@@ -25,33 +25,33 @@ _SETTLED = 0.03  # the centre moves once the residual is this share of the dista
 
 
 def least_potential(equations: Equations, potential: Potential) -> Iterator[Candidate]:
-    """Yield ever better solutions."""
+    """Yield the iterates that minimise Σ ψ(w) under the equations, one for each Newton step."""
     rows, labels = equations.rows, equations.labels
-    bottom = minimiser(potential, equations.shortest)
-    centre, multipliers, boost = bottom, torch.zeros_like(labels), _FIRST_BOOST
-    yield Candidate(bottom, multipliers, 0.0)
+    argmin = minimiser(potential, equations.shortest)
+    centre, multipliers, boost = argmin, torch.zeros_like(labels), _FIRST_BOOST
+    yield Candidate(argmin, multipliers, 0.0)
 
-    size, scale = (equations.shortest - bottom).square().mean().sqrt(), (labels - rows @ bottom).norm()
-    t = boost * typical_step(potential, bottom, size)
-    v, weights, settled, least = centre, bottom, math.inf, potential.value(bottom)
+    size, scale = (equations.shortest - argmin).square().mean().sqrt(), (labels - rows @ argmin).norm()
+    t = boost * typical_step(potential, argmin, size)
+    v, weights, settled, least = centre, argmin, math.inf, potential.value(argmin)
     residual = math.inf
     for _ in range(_STEPS):
-        misses, slopes = labels - rows @ weights, prox_slopes(potential, t, v, weights, size)
+        misfit, slopes = labels - rows @ weights, prox_slopes(potential, t, v, weights, size)
         # At a kink the slope is zero, and too many of those would leave the equations singular.
-        floor = 1e-6 * (misses.norm() / scale).clamp(1e-10, 1) * slopes.mean() + 1e-30
-        change = solve(factorise(rows, t * (slopes + floor)), misses)
-        step, weights = line_search(potential, t, v, weights, change @ rows, float(change @ misses))
+        floor = 1e-6 * (misfit.norm() / scale).clamp(1e-10, 1) * slopes.mean() + 1e-30
+        change = solve(factorise(rows, t * (slopes + floor)), misfit)
+        step, weights = line_search(potential, t, v, weights, change @ rows, float(change @ misfit))
         if (step == 0 and centre is weights) or (step > _ENDLESS and potential.domain != Potential.domain):
             return  # rounding has stopped it, or the dual function has no top as nothing fits the data
         multipliers = multipliers + step * change
         dual = multipliers @ rows
-        misses, subgradient = labels - rows @ weights, dual - (weights - centre) / t
+        misfit, subgradient = labels - rows @ weights, dual - (weights - centre) / t
         shrink, fenchel = fenchel_gap(potential, weights, subgradient, dual)
         # A formula for ψ may cancel near its minimum, where the slopes still tell how far it has risen.
-        rise = (potential.value(weights) - least).sum().maximum(subgradient @ (weights - bottom) / 1e3)
-        yield Candidate(weights, shrink * multipliers, float((fenchel + (multipliers @ misses).abs()) / rise))
+        rise = (potential.value(weights) - least).sum().maximum(subgradient @ (weights - argmin) / 1e3)
+        yield Candidate(weights, shrink * multipliers, float((fenchel + (multipliers @ misfit).abs()) / rise))
 
-        reach, previous, residual = (weights - bottom).norm(), residual, float(misses.norm() / scale)
+        reach, previous, residual = (weights - argmin).norm(), residual, float(misfit.norm() / scale)
         # A weight at an end of the domain has a dual of any size, which grows whenever t shrinks.
         inside = (weights > potential.domain[0]) & (weights < potential.domain[1])
         unit, before = float(reach / norm(dual * inside if inside.any() else dual, 2)), t

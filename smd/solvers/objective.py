@@ -13,13 +13,13 @@ _RESOLVED = 1e-12  # the least share of |y|² that a squared error is measured a
 
 
 class Objective(NamedTuple):
-    """|labels − rows·w|² / 2 + penalty·Σ ψ(w), where ψ is least at the weights `bottom`."""
+    """|labels − rows·w|² / 2 + penalty·Σ ψ(w), where ψ is least at the weights `argmin`."""
 
     rows: Tensor
     labels: Tensor
     potential: Potential
     penalty: float
-    bottom: Tensor
+    argmin: Tensor
 
     def certify(
         self, weights: Tensor, residuals: Tensor, multipliers: Tensor, dual: Tensor, subgradient: Tensor
@@ -40,13 +40,13 @@ class Objective(NamedTuple):
             subgradient: One of ψ at w.
         """
         shrink, fenchel = fenchel_gap(self.potential, weights, subgradient, dual)
-        misses = residuals.sub(multipliers, alpha=self.penalty * shrink)
+        misfit = residuals.sub(multipliers, alpha=self.penalty * shrink)
         # A formula for ψ may cancel near its minimum, where the slopes still tell how far it has risen.
-        rise = float((self.potential.value(weights) - self.potential.value(self.bottom)).sum())
-        rise = max(rise, float(subgradient @ (weights - self.bottom)) / 1e3)
+        rise = float((self.potential.value(weights) - self.potential.value(self.argmin)).sum())
+        rise = max(rise, float(subgradient @ (weights - self.argmin)) / 1e3)
         total = self.penalty * rise
         # With a tiny or a huge penalty, that total can be less than the rounding of either term.
-        gap = _share(float(misses @ misses) / 2, max(total, _RESOLVED * float(self.labels @ self.labels)))
+        gap = _share(float(misfit @ misfit) / 2, max(total, _RESOLVED * float(self.labels @ self.labels)))
         implied = float((self.penalty * multipliers).square().sum())
         gap += _share(
             self.penalty * float(fenchel),

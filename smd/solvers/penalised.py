@@ -1,4 +1,4 @@
-"""The choice of a method for each penalty of a regression, and what its labels and penalties share."""
+"""The choice of a solver for each penalty of a regression, with the work that all penalties share."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -32,8 +32,8 @@ class Penalised:
 
     def __init__(self, rows: Tensor, potential: Potential, compressed: bool = False) -> None:
         self._rows, self._potential, self._compressed = rows, potential, compressed
-        self._bottom = minimiser(potential, rows.new_empty(rows.shape[1]))
-        self._coefficients = Coefficients.of(potential, self._bottom)
+        self._argmin = minimiser(potential, rows.new_empty(rows.shape[1]))
+        self._coefficients = Coefficients.of(potential, self._argmin)
         self._sparse = self._coefficients is not None and bool(self._coefficients.l1.any())
         self._jacobian = Jacobian(rows)
 
@@ -43,12 +43,12 @@ class Penalised:
         Raises:
             NotConvergedError: If no method reaches the promised gap.
         """
-        fit = Candidate(self._bottom, torch.zeros_like(labels), math.inf)
+        fit = Candidate(self._argmin, torch.zeros_like(labels), math.inf)
         if start is not None:
             weights = start.clamp(*self._potential.domain)
             fit = Candidate(weights, (labels - self._rows @ weights) / penalties[0], math.inf)
         # An active set reads few of the columns, and only a path repays compressing them all.
-        if len(labels) > len(self._bottom) and (len(penalties) > 2 or not self._sparse):
+        if len(labels) > len(self._argmin) and (len(penalties) > 2 or not self._sparse):
             fits = self._by_compression(labels, penalties, fit)
         else:
             fits = self._in_turn(labels, penalties, fit)
@@ -86,7 +86,7 @@ class Penalised:
     def _cancels(self, multipliers: Tensor) -> bool:
         """Return whether Xᵀ·ν is too small beside its terms to be accurate, as where equal rows disagree."""
         size = float((multipliers @ self._rows).square() @ self._squares.reciprocal())
-        return 0 < _CANCELLATION**2 * size < len(self._bottom) * float(multipliers @ multipliers)
+        return 0 < _CANCELLATION**2 * size < len(self._argmin) * float(multipliers @ multipliers)
 
     def _by_compression(
         self, labels: Tensor, penalties: Sequence[float], start: Candidate
@@ -107,7 +107,7 @@ class Penalised:
     def _in_turn(self, labels: Tensor, penalties: Sequence[float], fit: Candidate) -> list[Candidate]:
         fits = []
         for penalty in penalties:
-            objective = Objective(self._rows, labels, self._potential, penalty, self._bottom)
+            objective = Objective(self._rows, labels, self._potential, penalty, self._argmin)
             fit = fit._replace(gap=math.inf)
             for method in self._methods(objective):
                 found = method(fit)

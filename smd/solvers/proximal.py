@@ -1,8 +1,7 @@
-"""What Newton's method on the dual of a proximal-point problem asks of a potential.
+"""The minimiser, step size, Jacobian, gap and line search that the proximal-point solvers share.
 
 Adding |w − centre|² / 2t to the potential makes the weights prox(centre + t·z, t), a function of the dual
-z with a bounded slope, even where ψ is straight. `newton.py` interpolates that way, and `penalised.py`
-regresses.
+z with a bounded slope, even where ψ is straight. `newton.py` and `lagrangian.py` both work that way.
 """
 
 import math
@@ -17,15 +16,15 @@ def minimiser(potential: Potential, like: Tensor) -> Tensor:
     """Return the weights at which the potential is least."""
     if potential.homogeneous_degree() is not None:
         return torch.zeros_like(like)
-    bottom = potential.inverse(torch.zeros_like(like)).flatten()
-    if not bottom.isfinite().all():
+    argmin = potential.inverse(torch.zeros_like(like)).flatten()
+    if not argmin.isfinite().all():
         raise ValueError(f"{potential} has no minimum. A potential must grow on both sides.")
-    return bottom
+    return argmin
 
 
-def typical_step(potential: Potential, bottom: Tensor, size: Tensor) -> float:
+def typical_step(potential: Potential, argmin: Tensor, size: Tensor) -> float:
     """Return the ratio of a weight to its dual, for weights at this distance from the potential's minimum."""
-    rises = torch.cat([potential.mirror(bottom + side * size).flatten().abs() for side in (1, -1)])
+    rises = torch.cat([potential.mirror(argmin + side * size).flatten().abs() for side in (1, -1)])
     return float(size / rises[rises.isfinite() & (rises > 0)].median().nan_to_num(1))
 
 

@@ -22,7 +22,7 @@ _LAST_BARRIER = 1e-40  # as a share of Σ λ. A large column's tiny weight is to
 
 
 def sparse_margin(rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield ever better weights, and the rows' multipliers λ."""
+    """Yield the primal-dual iterates: the weights, and the rows' multipliers λ."""
     m, n = rows.shape
     # The slacks are 1 − λ·A, 1 + λ·A and λ. Their multipliers are w's two parts, and A·w − 1.
     first = 1 / (2 * m * rows.abs().amax(dim=1))

@@ -18,7 +18,7 @@ class GradedQR(NamedTuple):
 
     @classmethod
     def of(cls, tall: Tensor) -> "GradedQR":
-        """Factorise by Householder reflections. That accuracy takes sorted rows and pivoted columns."""
+        """Factorise by Householder QR with sorted rows and pivoted columns (Cox and Higham, 1998)."""
         from scipy.linalg import qr  # torch does not pivot
 
         require_memory(f"A QR factorisation of shape {tuple(tall.shape)}", 3 * tall.nbytes)

@@ -1,4 +1,4 @@
-"""Which of the equations X·w = y are constraints, and which are rounding.
+"""The numerical rank of X·w = y: which equations are constraints, and which are rounding error.
 
 The rank is that of X with its rows and columns equilibrated, so it does not depend on their units. A row or a
 column that is within rounding of zero beside the largest could be rounding itself, which equilibration would
@@ -64,7 +64,7 @@ class Independent(NamedTuple):
 
 
 def constraints(features: Tensor, labels: Tensor, of_x: Rounding, of_y: Rounding) -> Iterator[Independent]:
-    """Yield ever more of the equations as constraints. Only the last choice is not provisional.
+    """Yield growing sets of the equations to use as constraints. All but the last are provisional.
 
     Raises:
         InconsistentError: In place of the last, if its equations contradict one another.
@@ -77,13 +77,13 @@ def constraints(features: Tensor, labels: Tensor, of_x: Rounding, of_y: Rounding
     yield from _choices(features, labels, reciprocal(sizes), of_x, of_y)
 
 
-def fits(choice: Independent, misses: Tensor, labels: Tensor, of_x: Rounding, of_y: Rounding) -> bool:
+def fits(choice: Independent, misfit: Tensor, labels: Tensor, of_x: Rounding, of_y: Rounding) -> bool:
     """Return whether X·w − y is only rounding. A small entry is more than that if it meets a large weight."""
     # A row that was left out is measured beside the largest.
     scales = choice.scales.where(choice.scales > 0, choice.scales[choice.scales > 0].min())[:, None]
-    misses, allowed = misses * scales, max(PROMISED, _GATHERED * max(of_x.entry, of_y.entry))
-    shares = torch.where(_is_mean(misses) | choice.centred, max(allowed, of_x.mean, of_y.mean), allowed)
-    return bool((misses.norm(dim=0) <= shares * (labels * scales).norm(dim=0)).all())
+    misfit, allowed = misfit * scales, max(PROMISED, _GATHERED * max(of_x.entry, of_y.entry))
+    shares = torch.where(_is_mean(misfit) | choice.centred, max(allowed, of_x.mean, of_y.mean), allowed)
+    return bool((misfit.norm(dim=0) <= shares * (labels * scales).norm(dim=0)).all())
 
 
 def negligible_rows(sizes: Tensor, labels: Tensor, of_x: Rounding, of_y: Rounding) -> Tensor:
@@ -124,22 +124,22 @@ def _reduced(
         return Independent(rows, labels, scales)
     basis, singular, centred = row_space(balanced, of_x)
     inner = basis.T @ labels
-    misses, label_sizes = labels - basis @ inner, labels.norm(dim=0)
+    misfit, label_sizes = labels - basis @ inner, labels.norm(dim=0)
     # The labels have the rounding of the terms of X·w, which may have cancelled.
     terms = label_sizes + singular.norm() * (inner / singular[:, None]).norm(dim=0)
     mean_error = max(of_x.mean, of_y.mean) * label_sizes
     allowed = (max(of_x.entry, of_y.entry) * terms).minimum(mean_error)
-    allowed = torch.where(_is_mean(misses) | centred, mean_error, allowed).maximum(PROMISED * label_sizes)
-    if not (failing := misses.norm(dim=0) > allowed).any():
+    allowed = torch.where(_is_mean(misfit) | centred, mean_error, allowed).maximum(PROMISED * label_sizes)
+    if not (failing := misfit.norm(dim=0) > allowed).any():
         return Independent(basis.T @ rows, inner, scales, basis, centred=centred)
     column = int(failing.nonzero()[0])
-    row = int(misses[:, column].abs().argmax())
+    row = int(misfit[:, column].abs().argmax())
     causes = "equal rows with different labels, a row of zeros, or more rows than columns"
     raise InconsistentError(
         f"No weights fit {f'column {column} of y' if labels.shape[1] > 1 else 'the data'}: X·w = y has "
         f"{len(labels)} equations of rank {len(singular)}, and they contradict one another. Row {row} is "
-        f"missed most, by {abs(misses[row, column] / scales[row]):.3g}. "
-        + ("If X is centred, centre y too. Otherwise look" if _is_mean(misses)[column] else "Look")
+        f"missed most, by {abs(misfit[row, column] / scales[row]):.3g}. "
+        + ("If X is centred, centre y too. Otherwise look" if _is_mean(misfit)[column] else "Look")
         + f" for {causes}."
     )
 

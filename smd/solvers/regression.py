@@ -128,8 +128,8 @@ def _solve_path(
 def _least_squares(rows: Tensor, targets: Tensor, potential: Potential, of_x: Rounding) -> list[Candidate]:
     """Return the limit of small penalties, which interpolates the part of each target that can be fitted."""
     if not rows.any():
-        bottom = minimiser(potential, rows.new_empty(rows.shape[1]))
-        return [Candidate(bottom, torch.zeros_like(labels), 0.0) for labels in targets.T]
+        argmin = minimiser(potential, rows.new_empty(rows.shape[1]))
+        return [Candidate(argmin, torch.zeros_like(labels), 0.0) for labels in targets.T]
     exact = Rounding.of(torch.finfo(torch.float64).eps, rows.shape)
     if (compression := Compression.of(rows, of_x)) is None:
         return interpolators(rows, targets, potential, exact, exact)

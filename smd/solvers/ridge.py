@@ -52,6 +52,8 @@ def kernel_ridge(
 
     At ridge 0 it is the interpolant of least norm or, if none exists, the least-squares fit of least norm.
 
+    Liang and Rakhlin (2020) study the interpolant as "ridgeless" regression.
+
     Args:
         X: The n × d samples, as a tensor on any device, an array, a data frame or a sparse matrix. They may
             repeat.

@@ -1,4 +1,4 @@
-"""Factors on a matrix's rows and columns that take their units away."""
+"""Equilibration (Sinkhorn, 1964): factors on a matrix's rows and columns that remove their units."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""The few rows of A = y·X that decide the maximum margin: a guess, and the check that completes it."""
+"""Screening for the support vectors among the rows of A = y·X: a guess, and the check that completes it."""
 
 import math
 
@@ -46,7 +46,7 @@ def _rough(rows: Tensor, p: float, q: float) -> Tensor:
 
 
 def falling_short(margins: Tensor, chosen: Tensor, most: int) -> Tensor:
-    """Return the other rows with the least margins, or none if no margin is below the chosen rows'."""
+    """Return the unchosen rows that most violate the chosen rows' margin, if any do."""
     others = _least(margins.index_fill(0, chosen, math.inf), min(most, len(margins) - len(chosen)))
     return others if (margins[others] < margins[chosen].min() * (1 - _SHORT)).any() else others[:0]
 

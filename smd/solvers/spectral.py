@@ -60,7 +60,7 @@ def _by_spectrum(values: Tensor, vectors: Tensor, labels: Tensor, shifts: Tensor
 
 
 def _by_tridiagonal(gram: Tensor, labels: Tensor, shifts: Tensor, rounding: float) -> Tensor:
-    """Stop halfway to the eigenvectors: with K = Q·T·Qᵀ, each shift is a tridiagonal system."""
+    """Solve through K = Q·T·Qᵀ, where each shift is a tridiagonal system, without eigenvectors."""
     from scipy.linalg import eigh_tridiagonal, eigvalsh_tridiagonal, lapack
 
     n = len(gram)

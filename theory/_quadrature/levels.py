@@ -157,7 +157,7 @@ class Levels:
 def settle(
     exact: Levels, solve: Callable[[Levels], float], cuts: Array = _NO_CUTS, size: float = 0.0
 ) -> tuple[float, Levels]:
-    """Return what `solve` gives on the coarsest rule that is accurate, and that rule.
+    """Refine the quadrature rule until `solve` converges, and return the result with that rule.
 
     The error is measured against the result, or against `size` if that is larger.
     """

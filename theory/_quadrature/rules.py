@@ -1,4 +1,4 @@
-"""Short sums that stand in for a long one over increasing eigenvalues. `fineness` sets their length."""
+"""Quadrature rules over a large spectrum. `fineness` sets their number of nodes."""
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -10,7 +10,7 @@ _SMOOTH = 1e-6  # the share by which a parameter may miss the polynomial through
 
 
 def gauss_rule(variances: Array, shares: Array, fineness: int, base: int = 1) -> tuple[Array, Array]:
-    """Return the Gauss rule in the logarithm, by Lanczos's recurrence, unless it would save little."""
+    """Return the Gauss rule in the logarithm (Golub and Welsch, 1969), unless it would save little."""
     logs = np.log(variances)
     width = logs[-1] - logs[0]
     size = round(fineness * (base + 0.6 * width))

@@ -116,19 +116,19 @@ class _System:
         raise RuntimeError(f"The margin's system has not converged at p={self._p:g} for {problem}.")
 
     def _reaches(self, ratio: float) -> bool:
-        """Move the point to the solution at a ratio, if Powell's method finds it from there."""
+        """Solve at a ratio by Powell's method from the present point, and return whether it converged."""
         options: Any = {"xtol": 1e-12, "factor": 1.0, "maxfev": 60}
 
         def misses(step: Array) -> Array:
-            return self._misses(self.point + step, ratio)
+            return self._residuals(self.point + step, ratio)
 
         step = root(misses, np.zeros(2), options=options).x
         if solved := bool(np.abs(misses(step)).max() < _SOLVED):
             self.point = self.point + step
         return solved
 
-    def _misses(self, point: Array, ratio: float) -> Array:
-        """Return how far the last two equations miss, and keep the point's `prediction`."""
+    def _residuals(self, point: Array, ratio: float) -> Array:
+        """Return the residuals of the last two equations, and store the point's `prediction`."""
         levels, labels = self._levels, self._problem.labels
         log_noise, shrink = np.clip(point, -60, 60)
         noise = self._noise_per_ratio * ratio * math.exp(log_noise)

@@ -2,7 +2,7 @@
 
 VAMP alternates two estimates of the weights. One is ridge regression about a Gaussian belief. The other
 is a denoiser, which sees the effective observations: the true weights plus Gaussian noise of a known
-variance τ². Each passes on its estimate less the Onsager term, which is the part that it was told. As in
+variance τ². Each passes on its estimate less the Onsager term, which removes the echo of its own input. As in
 Fletcher and Schniter (2017), the labels' noise and the prior are fitted between the two.
 """
 

@@ -15,7 +15,7 @@ Indices = NDArray[np.intp]
 
 
 class Blur(NamedTuple):
-    """The density p of V = B + τH at some points, the `score` p′/p, and the `curvature` p″/p."""
+    """The prior convolved with a Gaussian: the density p of V = B + τH, `score` p′/p and `curvature` p″/p."""
 
     density: Array
     score: Array
@@ -46,11 +46,11 @@ class Prior(ABC):
 
     @abstractmethod
     def bumps(self, tau: Array) -> tuple[Array, Array]:
-        """Return the centres, and a row of widths for each τ, of Gaussians that have V's scales and reach."""
+        """Return the centres, and the widths for each τ, of Gaussians that cover V's mass."""
 
     @abstractmethod
     def blur(self, v: Array, tau: Array) -> Blur:
-        """Return V's density and its derivatives."""
+        """Return V's density and its derivatives. That density is the prior's convolution with N(0, τ²)."""
 
     @abstractmethod
     def cdf(self, v: Array, tau: Array) -> Array:

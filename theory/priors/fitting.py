@@ -23,6 +23,8 @@ def fit_prior(weights: ArrayLike | Tensor, components: int = 8) -> GaussianMixtu
     A value that repeats and makes up 1% of the weights, as zero does after pruning, becomes an atom.
     The rest is fitted by expectation–maximisation, which keeps its mean and second moment.
 
+    Expectation–maximisation is due to Dempster, Laird and Rubin (1977).
+
     Args:
         weights: An array or tensor of any shape.
         components: The most Gaussians to use. The Bayesian information criterion chooses how many.

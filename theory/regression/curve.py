@@ -20,15 +20,15 @@ class Curve:
 
     def __init__(self, v: Array, duals: Array, mass: Array, step: float, delta: float) -> None:
         # In these units the curve's typical slope is 1. Without noise, atoms can make the weights constant.
-        dual_unit = _spread(duals, mass)
-        weight_unit = max(_spread(v - step * duals, mass), 1e-3 * _spread(v, mass))
+        dual_unit = _std(duals, mass)
+        weight_unit = max(_std(v - step * duals, mass), 1e-3 * _std(v, mass))
         self._units = np.array([[weight_unit], [dual_unit]])
 
         # Build outwards from a knot at the minimum, which a symmetric prior then has at exactly 0.
         duals = np.where(np.abs(duals) < 1e-6 * dual_unit, 0, duals / dual_unit)
         below, above = np.flatnonzero(duals < 0)[-1], np.flatnonzero(duals > 0)[0]
         centre = np.interp(0, duals[[below, above]], v[[below, above]])
-        self._centre = np.array([[centre if abs(centre) > 1e-9 * _spread(v, mass) else 0.0], [0.0]])
+        self._centre = np.array([[centre if abs(centre) > 1e-9 * _std(v, mass) else 0.0], [0.0]])
         points, gap = np.stack([v, duals]), 1e-6 * (v[above] - v[below])
         self._halves = [
             np.hstack([self._centre, half])
@@ -48,7 +48,7 @@ class Curve:
         return np.asarray(self._centre + self._units * np.hstack([-lower[:, ::-1], np.zeros((2, 1)), upper]))
 
 
-def _spread(values: Array, mass: Array) -> float:
+def _std(values: Array, mass: Array) -> float:
     return float(np.sqrt(np.average((values - np.average(values, weights=mass)) ** 2, weights=mass)))
 
 

@@ -78,7 +78,7 @@ def predict(problem: Problem, potential: Potential, penalty: float = 0.0) -> Pre
 def predict_from(
     problem: Problem, potential: Potential, penalty: float, start: tuple[float, float] | None
 ) -> Prediction:
-    """Do the work of `predict`, from a guess of α² and θ if there is one."""
+    """Return `predict`'s result, warm-started from a guess of α² and θ if there is one."""
     potential, borders = potential.for_spectrum(problem.spectrum.values)
     _check(potential, problem.levels)
     cuts = borders.numpy()

@@ -1,4 +1,4 @@
-"""The map η from the effective observation V of a weight to the interpolator's weight."""
+"""The proximal map η, which takes a weight's effective observation V to the fitted weight."""
 
 import math
 from functools import cached_property

@@ -105,7 +105,7 @@ class System:
         return float(np.log(left / right)), by_slope * slope_by_risk, by_theta
 
     def _by_newton(self) -> bool:
-        """Try Newton's method, in a few steps. The solution is unique, so any root will do."""
+        """Try a few steps of Newton's method. The solution is unique, so any root is the right one."""
         radius, last, tolerance = 4.0, 0.0, _ACCURACY
         for _ in range(25):
             sides = self._sides(tolerance)

@@ -75,7 +75,7 @@ class WeightDistribution:
     @cached_property
     def atoms(self) -> dict[float, float]:
         """The values that a share of the weights takes exactly, with that share: the kinks of ψ."""
-        channel, w = _view(self._system, parts=4)
+        channel, w = _quadrature_for(self._system, parts=4)
         # A panel is flat if η moves by no more than rounding across it, and by far less than V does.
         rises, runs = w[:, -1] - w[:, 0], channel.v[:, -1] - channel.v[:, 0]
         places = np.unique(w[(rises <= 1e-15 * np.abs(w[:, 0])) & (rises < 1e-9 * runs), 0])
@@ -106,7 +106,7 @@ class WeightDistribution:
                 means[rows] = (shares * _values(function, w[rows], beta, variances)).sum(axis=0)
             return means
 
-        channel, w = _view(self._system)
+        channel, w = _quadrature_for(self._system)
         one, other = given_view(channel, w), given_view(channel, w, extra=1)
         if channel.mean(np.abs(one - other)) <= _SMOOTH * channel.mean(np.abs(one)):
             if self._is_smooth_in_variance(function):
@@ -141,7 +141,7 @@ class WeightDistribution:
 
         if share <= within(1e-300):
             return self._risk
-        largest = 2 * np.abs(_view(self._system)[1]).max()
+        largest = 2 * np.abs(_quadrature_for(self._system)[1]).max()
         size = math.exp(brentq(lambda x: within(math.exp(x)) - share, -690, math.log(largest), xtol=1e-14))
         # An atom at that size loses only as many of its weights as the share needs.
         ends = size * (1 - _NUDGE), size * (1 + _NUDGE)
@@ -150,7 +150,7 @@ class WeightDistribution:
 
     def quantized_risk(self, bits: int) -> float:
         """Return the risk after `quantize` has rounded the weights to that many bits."""
-        channel, w = _view(self._system, parts=max(1, 256 // len(self._system.levels)))
+        channel, w = _quadrature_for(self._system, parts=max(1, 256 // len(self._system.levels)))
         # A node on the edge of a panel can have a weight of zero, without being part of an atom there.
         in_atom = ~w[:, 1:-1].any(axis=1, keepdims=True)
         w = np.where(in_atom, 0, np.where(w == 0, 1e-300, w))
@@ -158,7 +158,7 @@ class WeightDistribution:
         return self.risk_after(lambda w: rounded(w, step, bits))
 
     def _is_smooth_in_variance(self, function: Callable[[Array, Array, Array], ArrayLike]) -> bool:
-        """Hold a rule against the whole spectrum at fixed weights, as two rules can miss a jump alike."""
+        """Test a rule against the whole spectrum, because two rules can both miss a jump."""
         exact = self._system.problem.levels
         if len(rule := exact.reduced(4, self._cuts)) == len(exact):
             return True  # `settle` goes at least that far
@@ -210,13 +210,13 @@ class WeightDistribution:
         self, integrand: Callable[[Channel, Array], Array], size: float = 0.0, every_level: bool = False
     ) -> float:
         """Return the mean of a function of V and W, with an error that is small beside it or `size`."""
-        channel, w = _view(self._system)
+        channel, w = _quadrature_for(self._system)
         size = max(size, channel.mean(np.abs(integrand(channel, w))), 1e-200)
 
         def on(levels: Levels) -> float:
             system, cuts = self._system.on(levels), list[Edges]()
             for _ in range(30):
-                channel, w = _view(system, *cuts)
+                channel, w = _quadrature_for(system, *cuts)
                 values = _finite(integrand(channel, w))
                 allowed = _ACCURACY * max(size, channel.mean(np.abs(values)))
                 rows, columns = channel.splits(channel.roughness(values) * channel.mass.sum(axis=1) / allowed)
@@ -231,7 +231,7 @@ class WeightDistribution:
         return on(exact) if every_level else settle(exact, on, self._cuts, size)[0]
 
 
-def _view(system: System, *cuts: Edges, parts: int = 2) -> tuple[Channel, Array]:
+def _quadrature_for(system: System, *cuts: Edges, parts: int = 2) -> tuple[Channel, Array]:
     """Return a quadrature for V, and the weight at each node."""
     channel = system.channel(*cuts, parts=parts)
     return channel, system.shrinkage(channel.v, channel.level, math.exp(system.log_theta))

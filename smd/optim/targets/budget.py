@@ -49,7 +49,7 @@ def budget(target: Sparse, weights: int) -> dict[str, float]:
 
 
 class BudgetRule(TargetRule[Sparse]):
-    """The passes of that search."""
+    """The passes that move the duals, search for the threshold and set the weights."""
 
     def update(self, grad_dtype: torch.dtype) -> Update:
         blank = self._blank(grad_dtype, SAVED, _UNSAVED)
@@ -66,51 +66,51 @@ class BudgetRule(TargetRule[Sparse]):
         passes = (move, prune, recount, replace(prune, gate="searching"))
         return Update(str(self.target), passes, SCALARS_KEY, search=search)
 
-    def _guess(self, numbers: Inputs) -> dict[str, Tensor]:
+    def _guess(self, inputs: Inputs) -> dict[str, Tensor]:
         """Start a search, with an alpha-beta filter's guess and candidates spaced by its recent errors."""
-        estimate, zero = numbers["estimate"], torch.zeros_like(numbers["size"])
-        error = torch.where(numbers["guess"] > 0, (estimate / numbers["guess"] - 1).clamp(-0.1, 0.1), 0.1)
-        trend = (numbers["trend"] + 0.3 * error).clamp(-0.1, 0.3)
-        spacing = (0.8 * numbers["spacing"] + 0.2 * error.abs()).clamp(1e-6, 0.08)
+        estimate, zero = inputs["estimate"], torch.zeros_like(inputs["size"])
+        error = torch.where(inputs["guess"] > 0, (estimate / inputs["guess"] - 1).clamp(-0.1, 0.1), 0.1)
+        trend = (inputs["trend"] + 0.3 * error).clamp(-0.1, 0.3)
+        spacing = (0.8 * inputs["spacing"] + 0.2 * error.abs()).clamp(1e-6, 0.08)
         guess = estimate * (1 + trend)
         candidates = [zero, *(guess * (1 + offset * spacing) for offset in _OFFSETS)]
         return (
-            self._next_step(numbers)
+            self._next_step(inputs)
             | dict(zip(_CANDIDATES, candidates, strict=True))
-            | {"guess": guess, "trend": trend, "spacing": spacing, "relief": self._relief(numbers)}
+            | {"guess": guess, "trend": trend, "spacing": spacing, "relief": self._relief(inputs)}
             | {
                 "low": zero,
                 "low_count": zero,
                 "high": zero + math.inf,
-                "high_count": zero + numbers["weights"],
+                "high_count": zero + inputs["weights"],
             }
             | {"searching": zero + 1}
         )
 
-    def _relief(self, numbers: Inputs) -> Tensor:
-        """Lower the threshold of a tensor that is nearly empty, and raise it again once it no longer is."""
+    def _relief(self, inputs: Inputs) -> Tensor:
+        """Return the factor that lowers a nearly empty tensor's threshold, to prevent layer collapse."""
         relief, kept = (
-            torch.where(numbers["relief"] > 0, numbers["relief"], 1),
-            numbers["size"] - numbers["zeros"],
+            torch.where(inputs["relief"] > 0, inputs["relief"], 1),
+            inputs["size"] - inputs["zeros"],
         )
-        share = numbers["least_zeros"] / numbers["weights"] * self.target.reached(numbers["progress"])
-        floor = _FLOOR * (1 - share) * numbers["size"]
-        lowered = 0.97 * torch.where(numbers["high"] > 0, numbers["threshold"] / numbers["high"], 1)
+        share = inputs["least_zeros"] / inputs["weights"] * self.target.reached(inputs["progress"])
+        floor = _FLOOR * (1 - share) * inputs["size"]
+        lowered = 0.97 * torch.where(inputs["high"] > 0, inputs["threshold"] / inputs["high"], 1)
         raised = torch.where(kept > 2 * floor + 1, (1.01 * relief).clamp(max=1), relief)
         return torch.where((kept < floor) & (lowered > 0), lowered, raised)
 
-    def _narrow(self, numbers: Inputs) -> dict[str, Tensor]:
+    def _narrow(self, inputs: Inputs) -> dict[str, Tensor]:
         """Narrow the bracket by the group's counts, and set the threshold at its upper end."""
-        progress, searching = numbers["progress"], numbers["searching"] > 0
-        least = numbers["least_zeros"] * self.target.reached(progress)
-        on_ramp = least + (_EXCESS_ON_THE_RAMP * (numbers["weights"] - least)).clamp(min=1)
+        progress, searching = inputs["progress"], inputs["searching"] > 0
+        least = inputs["least_zeros"] * self.target.reached(progress)
+        on_ramp = least + (_EXCESS_ON_THE_RAMP * (inputs["weights"] - least)).clamp(min=1)
         most = torch.where(
-            progress < 1, on_ramp + (numbers["most_zeros"] - numbers["least_zeros"]), numbers["most_zeros"]
+            progress < 1, on_ramp + (inputs["most_zeros"] - inputs["least_zeros"]), inputs["most_zeros"]
         )
-        low, low_count, high, high_count = (numbers[x] for x in ("low", "low_count", "high", "high_count"))
-        zeros = numbers["zeros"]
+        low, low_count, high, high_count = (inputs[x] for x in ("low", "low_count", "high", "high_count"))
+        zeros = inputs["zeros"]
         for candidate, count, in_tensor in (
-            [numbers[x] for x in names] for names in zip(_CANDIDATES, _TOTALS, _COUNTS, strict=True)
+            [inputs[x] for x in names] for names in zip(_CANDIDATES, _TOTALS, _COUNTS, strict=True)
         ):
             under = searching & (count < least) & (candidate >= low)
             over = searching & (count >= least) & (candidate < high)
@@ -129,7 +129,7 @@ class BudgetRule(TargetRule[Sparse]):
         towards_high = (((least + most) / 2 - low_count) / (high_count - low_count).clamp(min=1)).clamp(
             max=1.1
         )
-        below_largest = numbers["largest"] * (1 - torch.finfo(high.dtype).eps)  # so that no tensor is emptied
+        below_largest = inputs["largest"] * (1 - torch.finfo(high.dtype).eps)  # so that no tensor is emptied
         return {name: candidate.to(high.dtype) for name, candidate in candidates.items()} | {
             "low": low,
             "low_count": low_count,
@@ -138,7 +138,7 @@ class BudgetRule(TargetRule[Sparse]):
             "zeros": zeros,
             "searching": (searching & (high_count > most) & (stop - start > 1)).to(high.dtype),
             "estimate": torch.where(high < math.inf, low + (high - low) * towards_high, low),
-            "threshold": torch.minimum(high * numbers["relief"], below_largest),
+            "threshold": torch.minimum(high * inputs["relief"], below_largest),
         }
 
     def _move(self, inputs: Inputs) -> dict[str, Tensor]:
@@ -158,9 +158,9 @@ def _recount(inputs: Inputs) -> dict[str, Tensor]:
     return _counts(inputs["dual"].abs(), inputs)
 
 
-def _counts(size: Tensor, numbers: Inputs) -> dict[str, Tensor]:
+def _counts(size: Tensor, inputs: Inputs) -> dict[str, Tensor]:
     return {
-        count: (size <= numbers[candidate] * numbers["relief"]).to(size.dtype)
+        count: (size <= inputs[candidate] * inputs["relief"]).to(size.dtype)
         for count, candidate in zip(_COUNTS, _CANDIDATES, strict=True)
     }
 

@@ -32,13 +32,11 @@ class GridRule(TargetRule[Quantized]):
         )
         return Update(str(self.target), passes, SCALARS_KEY, by_row=self.target.pattern == "row grid")
 
-    def _scale(self, numbers: Inputs) -> dict[str, Tensor]:
-        return {"grid_scale": self.target.scale_of(numbers["total"] / numbers["size"], numbers["largest"])}
+    def _scale(self, inputs: Inputs) -> dict[str, Tensor]:
+        return {"grid_scale": self.target.scale_of(inputs["total"] / inputs["size"], inputs["largest"])}
 
-    def _before_moving(self, numbers: Inputs) -> dict[str, Tensor]:
-        return (
-            self._next_step(numbers) | self._scale(numbers) | {UNMEASURED: torch.zeros_like(numbers["size"])}
-        )
+    def _before_moving(self, inputs: Inputs) -> dict[str, Tensor]:
+        return self._next_step(inputs) | self._scale(inputs) | {UNMEASURED: torch.zeros_like(inputs["size"])}
 
     def _move(self, inputs: Inputs) -> dict[str, Tensor]:
         last = {"scale": inputs["grid_scale"], "progress": inputs["last_progress"]}

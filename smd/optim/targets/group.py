@@ -149,13 +149,13 @@ def progress_of(group: Group, state: State, pruner: ChannelPruner | None) -> Pro
         return Progress(step, pruner.share(), None, step >= target.ramp[1])
     params = [param for param in group["params"] if "target" in state.get(param, {})]
     saved = state[params[0]]["target"].tolist() if params else []
-    numbers = dict.fromkeys(SCHEDULE + SAVED, 0.0) | dict(zip(SCHEDULE + SAVED, saved, strict=False))
-    step, share = int(numbers["schedule_step"]), numbers["progress"]
+    scalars = dict.fromkeys(SCHEDULE + SAVED, 0.0) | dict(zip(SCHEDULE + SAVED, saved, strict=False))
+    step, share = int(scalars["schedule_step"]), scalars["progress"]
     if target.pattern in ("group", "block"):
         zeros = sum(_unchanged(param, state[param].get("anchor")) for param in params)
         share = zeros / max(1, sum(map(torch.numel, params)))
     return Progress(
-        step, share, numbers["high"] if target.pattern == "group" else None, numbers["progress"] == 1
+        step, share, scalars["high"] if target.pattern == "group" else None, scalars["progress"] == 1
     )
 
 

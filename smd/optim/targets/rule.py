@@ -49,7 +49,7 @@ class TargetRule[Kind: Target](ABC):
         """Return the rule as the engine takes it."""
 
     def _blank(self, grad_dtype: torch.dtype, saved: tuple[str, ...], unsaved: tuple[str, ...]) -> Program:
-        """Return a pass that does nothing yet, with these scalars besides those of the schedule."""
+        """Return a `Program` that declares these scalars and the schedule's, and computes nothing."""
         program = blank_program(self.direction, self.dtype, grad_dtype, stored=True, anchored=self.anchored)
         return replace(
             program,
@@ -57,13 +57,13 @@ class TargetRule[Kind: Target](ABC):
             scalars=(*program.scalars, *SCHEDULE, *saved, "size", *unsaved),
         )
 
-    def _next_step(self, numbers: Inputs) -> dict[str, Tensor]:
+    def _next_step(self, inputs: Inputs) -> dict[str, Tensor]:
         """Count a step, and keep the last one's progress as "last_progress"."""
-        step = numbers["schedule_step"] + 1
-        return self.direction.per_tensor(numbers) | {
+        step = inputs["schedule_step"] + 1
+        return self.direction.per_tensor(inputs) | {
             "schedule_step": step,
-            "progress": progress_at(step, numbers["ramp_start"], numbers["ramp_end"]),
-            "last_progress": numbers["progress"],
+            "progress": progress_at(step, inputs["ramp_start"], inputs["ramp_end"]),
+            "last_progress": inputs["progress"],
         }
 
     def _advanced(self, inputs: Inputs, weight_of: Map, dual_of: Map) -> dict[str, Tensor]:
