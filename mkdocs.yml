@@ -1,6 +1,7 @@
 site_name: smd-torch
 use_directory_urls: false  # so that the built pages open from disk
 exclude_docs: study/
+extra_css: [extra.css]
 theme:
   font: false
   features: [content.code.copy, navigation.sections]
@@ -24,6 +25,7 @@ plugins:
           paths: [.]
           options:
             filters: ["!^_"]
+            members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_root_heading: true
