@@ -23,6 +23,8 @@ rows:
   - potential=l3
   - potential=elastic_net
   - potential=optimal_rademacher
-  - >-
-    optimizer=adamw optimizer.lr=0.00125,0.0025,0.005,0.01,0.02,0.04,0.08
-    optimizer.weight_decay=0.0125,0.025,0.05,0.1,0.2,0.4,0.8
+  - optimizer=adamw ${plan.adamw}
+
+adamw: >-
+  optimizer.lr=0.0025,0.005,0.01,0.02,0.04,0.08,0.16
+  optimizer.weight_decay=0.00625,0.0125,0.025,0.05,0.1,0.2,0.4
