@@ -77,41 +77,30 @@ def invert_expanding(function: Callable[[Tensor], Tensor], target: Tensor) -> Te
     if not gap.isfinite().all():
         return invert(function, target)
 
-    # The newest point and the other end hold the root between them. A kink at zero shows at once.
-    other, newest = gap.sign() * _TINY, gap * (1 + 1e-9)
-    other_residual, residual = function(other).detach() - goal, function(newest).detach() - goal
-    done = other_residual * gap.sign() >= 0
-    root, share = (
-        torch.zeros_like(gap),
-        (residual / (residual - other_residual)).nan_to_num(0.5).clamp(0.1, 0.9),
-    )
+    # In Chandrupatla's symbols, the newest point x1 and x2 bracket the root, x3 was dropped last, and each f
+    # is a residual. The next point is a share t of the way from x1 to x2. A kink at zero shows at once.
+    x1, x2 = gap * (1 + 1e-9), gap.sign() * _TINY
+    f1, f2 = function(x1).detach() - goal, function(x2).detach() - goal
+    done = f2 * gap.sign() >= 0
+    root, t = torch.zeros_like(gap), (f1 / (f1 - f2)).nan_to_num(0.5).clamp(0.1, 0.9)
     for _ in range(24):
         if done.all():
             break
-        trial = newest + share * (other - newest)
-        trial_residual = function(trial).detach() - goal
-        same = (trial_residual > 0) == (residual > 0)
-        dropped, dropped_residual = (
-            torch.where(same, newest, other),
-            torch.where(same, residual, other_residual),
-        )
-        other, other_residual = torch.where(same, other, newest), torch.where(same, other_residual, residual)
-        newest, residual = trial, trial_residual
-        least = _ROUNDING * (newest / (other - newest)).abs()
-        root = torch.where(done, root, newest)
-        done = done | (residual.abs() <= _ROUNDING * goal.abs()) | ((least > 0.5) & residual.isfinite())
+        x = x1 + t * (x2 - x1)
+        f = function(x).detach() - goal
+        same = (f > 0) == (f1 > 0)
+        x3, f3 = torch.where(same, x1, x2), torch.where(same, f1, f2)
+        x2, f2 = torch.where(same, x2, x1), torch.where(same, f2, f1)
+        x1, f1 = x, f
+        least = _ROUNDING * (x1 / (x2 - x1)).abs()
+        root = torch.where(done, root, x1)
+        done = done | (f1.abs() <= _ROUNDING * goal.abs()) | ((least > 0.5) & f1.isfinite())
 
-        across, fall = (
-            (newest - other) / (dropped - other),
-            (residual - other_residual) / (dropped_residual - other_residual),
-        )
-        parabola = residual / (other_residual - residual) * dropped_residual / (
-            other_residual - dropped_residual
-        ) + ((dropped - newest) / (other - newest) * residual / (dropped_residual - residual)) * (
-            other_residual / (dropped_residual - other_residual)
-        )
-        safe = (fall * fall < across) & ((1 - fall).square() < 1 - across)
-        share = torch.where(safe, parabola, 0.5).clamp(least, 1 - least)
+        # Inverse quadratic interpolation where it is safe, and else bisection.
+        xi, phi = (x1 - x2) / (x3 - x2), (f1 - f2) / (f3 - f2)
+        t = f1 / (f2 - f1) * f3 / (f2 - f3) + (x3 - x1) / (x2 - x1) * f1 / (f3 - f1) * (f2 / (f3 - f2))
+        safe = (phi * phi < xi) & ((1 - phi).square() < 1 - xi)
+        t = torch.where(safe, t, 0.5).clamp(least, 1 - least)
     root = root.to(torch.result_type(target, 1.0))
     return root if done.all() else torch.where(done, root, invert(function, target))
 
