@@ -99,9 +99,11 @@ def test_the_studys_table_fits_80_columns_with_every_cell(run, capsys, monkeypat
     )
     *printed, _ = capsys.readouterr().out.splitlines()  # the last line has a path
     assert max(map(len, printed)) <= 80
+    width = len(next(row for row in printed if row.startswith("-")).split()[0])  # of the names' column
+    unwrapped = re.sub(rf"\n {{{width},}}(?=\S+=)", " ", "\n".join(printed)).splitlines()
     for line in markdown.splitlines()[2:]:
         name, *cells = filter(None, map(str.strip, line.split("|")))
-        rows = (re.split("  +", row.strip()) for row in printed)
+        rows = (re.split("  +", row.strip()) for row in unwrapped)
         shown = [cell for row in rows if row[0] == name for cell in row]
         assert [cell for cell in shown if cell != name] == cells
 
