@@ -65,7 +65,7 @@ def _epochs(features: Tensor, labels: Tensor, potential: Potential, size: int, s
 
     Each run's rate is a stochastic Polyak step (Loizou et al., 2021), found by backtracking, so no potential
     needs tuning. The rate that `fit` takes from the curvature needs momentum: without any, it takes up to
-    15 times as many epochs. This one in turn is too slow for `fit`'s problems near δ = 1.
+    15 times as many epochs. This one in turn is too slow for `fit`'s problems at δ = 0.7.
     """
     runs, m, n = features.shape
     weights = potential.inverse(features.new_zeros(runs, n))
