@@ -1,7 +1,7 @@
 # Targets beside their rivals, and then the potentials beside SGD and AdamW.
 shared: >-
   model=fast_cnn pruned=[0.5,0.8,0.9,0.95,0.98]
-  optimizer.lr=0.0125,0.025,0.05,0.1,0.2,0.4,0.8,1.6,3.2
+  optimizer.lr=0.0375,0.075,0.15,0.3,0.6,1.2,2.4,4.8,9.6
   optimizer.weight_decay=6.25e-5,1.25e-4,2.5e-4,5e-4,1e-3,2e-3,4e-3
 
 rows:

@@ -1,6 +1,6 @@
 # Where the potential should matter most: few images, wrong labels, and textbook SMD until it fits them.
 shared: >-
-  model=fast_cnn samples=5000 epochs=30 pruned=[] bits=[] optimizer.lr=0.025,0.05,0.1,0.2,0.4,0.8,1.6,3.2,6.4
+  model=coarse_cnn samples=5000 epochs=30 pruned=[] bits=[] optimizer.lr=0.025,0.05,0.1,0.2,0.4,0.8,1.6,3.2,6.4
 
 rows:
   - optimizer=sgd

@@ -1,7 +1,7 @@
 # @package _global_
 # What model=fast_cnn trains with, after cifar10-airbench.
-epochs: 8
-batch_size: 128
+epochs: 9
+batch_size: 256
 schedule: linear
 warmup: 0.2
 augment: true
@@ -11,7 +11,7 @@ label_smoothing: 0.2
 fit: null
 
 recipe:
-  lr: 0.2
+  lr: 0.6
   momentum: 0.9
   nesterov: true
   weight_decay: 5e-4

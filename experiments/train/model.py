@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock
 
 from smd.experiments.checks import as_count
-from smd.experiments.train.fast_cnn import fast_cnn
+from smd.experiments.train.fast_cnn import coarse_cnn, fast_cnn
 
 _CLASSES, _CHANNELS = ("classes", "num_classes"), ("channels", "in_channels", "in_chans")
 _FEATURES = ("features", "num_features", "in_features", "input_dim")
@@ -68,7 +68,7 @@ def _channels_first(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
 
 def is_static(config: DictConfig) -> bool:
     """Return whether a model is known to launch the same kernels for every batch of one shape."""
-    return get_object(config._target_) in (fast_cnn, resnet18, small_cnn)
+    return get_object(config._target_) in (coarse_cnn, fast_cnn, resnet18, small_cnn)
 
 
 def resnet18(classes: int, channels: int = 3, width: int = 64) -> nn.Module:

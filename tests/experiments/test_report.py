@@ -94,9 +94,7 @@ def test_a_sweep_refuses_the_folder_of_another_programs_sweep(launch, name):
 
 def test_the_studys_table_fits_80_columns_with_every_cell(run, capsys, monkeypatch):
     monkeypatch.setattr("smd.experiments.compare.command.figures", lambda rows: [])
-    markdown = (run("compare", f"runs={STUDY / 'fast_cnn_untuned.jsonl'}").folder / "table.md").read_text(
-        "utf-8"
-    )
+    markdown = (run("compare", f"runs={STUDY / 'coarse_cnn.jsonl'}").folder / "table.md").read_text("utf-8")
     *printed, _ = capsys.readouterr().out.splitlines()  # the last line has a path
     assert max(map(len, printed)) <= 80
     width = len(next(row for row in printed if row.startswith("-")).split()[0])  # of the names' column

@@ -103,12 +103,24 @@ def test_a_new_option_sets_a_run_apart_only_off_its_old_value():
     assert settings({"label_smoothing": 0.1, "exclude": []}) == {"label_smoothing": 0.1, "exclude": "[]"}
 
 
-def test_whitening_decorrelates():
-    images, stem = torch.randn(500, 3, 8, 8).cumsum(1).cumsum(3), Whitening(3)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_whitening_decorrelates(stride):
+    images, stem = torch.randn(500, 3, 8, 8).cumsum(1).cumsum(3), Whitening(3, stride)
     stem.fit(images)
-    outputs = stem(images).movedim(1, -1).reshape(-1, 12)
+    whitened, step = stem(images), 2 // stride
+    assert whitened.shape == (500, 12, 8 // stride, 8 // stride)
+    outputs = whitened[..., ::step, ::step].movedim(1, -1).reshape(-1, 12)  # the fitted patches
     # The floor under the variances is what keeps the diagonal below 1.
     torch.testing.assert_close(outputs.T @ outputs / len(outputs), torch.eye(12), atol=0.01, rtol=0)
+
+
+def test_fast_cnn_starts_by_passing_each_blocks_inputs_on():
+    model = fast_cnn(10)
+    for block in (model.block1, model.block3, model.block4):
+        inputs = torch.randn(2, block.conv.in_channels, 4, 4)
+        passed, rest = block.conv(inputs).tensor_split([block.conv.in_channels], dim=1)
+        torch.testing.assert_close(passed, inputs)
+        assert rest.all()
 
 
 def test_alternating_flips_show_each_image_both_ways_in_two_epochs(archive):
