@@ -88,7 +88,7 @@ def test_weights_loaded_before_the_first_step_set_the_scale(backend):
     optimizer = backend.optimizer(model.parameters(), potential=Lp(3))
     model.load_state_dict({"weight": 0.25 * torch.randn(4, 4, 3, 3).sign()})
     descend(optimizer, [model.weight], 1)
-    assert optimizer.state[model.weight]["scale"] == pytest.approx(0.25)
+    assert optimizer.state[model.weight]["scale"].item() == pytest.approx(0.25)
 
 
 def test_a_parameter_that_is_replaced_gets_the_steps_and_the_old_one_is_freed(family, backend):
