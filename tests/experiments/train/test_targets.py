@@ -1,4 +1,4 @@
-"""smd-train with fast_cnn, MirrorAdamW, a target or a baseline."""
+"""smd-train with the fast CNNs, MirrorAdamW, a target or a baseline."""
 
 import pytest
 import torch
@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 from smd import compress
 from smd.experiments.runs import settings
 from smd.experiments.train.batches import BatchLoader
-from smd.experiments.train.fast_cnn import Whitening, fast_cnn
+from smd.experiments.train.fast_cnn import Whitening, coarse_cnn, fast_cnn
 from smd.experiments.train.loading import load_data
 from tests.experiments.toys import first_quick
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 
 @pytest.fixture
 def fast(quick):
-    return [own for own in quick if own != "model=small_cnn"] + ["model=fast_cnn", "optimizer.fused=false"]
+    return [own for own in quick if own != "model=small_cnn"] + ["model=coarse_cnn", "optimizer.fused=false"]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def fast(quick):
             *(
                 (
                     f"baseline={name}",
-                    {"parameters": sum(x.numel() for x in fast_cnn(3, width=2).parameters())},
+                    {"parameters": sum(x.numel() for x in coarse_cnn(3, width=2).parameters())},
                 )
                 for name in ("narrow", "torch_pruning")
             ),
@@ -51,14 +51,23 @@ def test_a_run_records_what_it_reached_and_saves_that_model(run, fast, case):
     assert size["bytes"] == path.stat().st_size
     assert ("target/share" in output.tags["scalars"]) == options.startswith("potential")
 
-    wide = fast_cnn(3, width=4)
-    compress.load(model := fast_cnn(3, width=4), path, shrunk=True)
+    wide = coarse_cnn(3, width=4)
+    compress.load(model := coarse_cnn(3, width=4), path, shrunk=True)
     assert size["parameters"] == sum(param.numel() for param in model.parameters())
     if size["parameters"] == sum(param.numel() for param in wide.parameters()):
         assert expected
         torch.testing.assert_close(model.state_dict(), torch.load(output.folder / "model.pt"), rtol=0, atol=0)
         assert model.block1.conv.weight.all()
         assert model.head.weight.all()
+
+
+@pytest.mark.parametrize(
+    "method", first_quick(["baseline=straight_through", "baseline=parq", "potential=quantized"])
+)
+def test_one_bit_leaves_none_of_an_identity_starts_zeros(run, fast, method):
+    # On images this small, the last kernels' outer weights get no gradient.
+    size = run("train", *fast, "model=fast_cnn", method).results["size"]
+    assert (size["levels"], size["zeros"]) == (2, 0)
 
 
 @pytest.mark.slow
