@@ -37,10 +37,12 @@ def _round_rows(rows: Tensor, bits: Bits, symmetric: bool = False) -> Tensor:
 
     The search starts from the best of a few clipping ranges, and then alternates between the nearest levels
     and the least-squares scale (Lloyd, 1982). The integers are the signs for one bit; -1, 0 and 1 for
-    "ternary"; and else -2^(bits - 1), ..., 2^(bits - 1) - 1. If `symmetric`, two bits have ±1 and ±3 instead.
+    "ternary"; and else -2^(bits - 1), ..., 2^(bits - 1) - 1. If `symmetric`, one and two bits have no zero:
+    their integers are ±1, and ±1 and ±3.
     """
     if bits == 1:
-        return _scaled(rows.sign(), _least_squares(rows, rows.sign()))
+        signs = torch.ones_like(rows).copysign_(rows) if symmetric else rows.sign()
+        return _scaled(signs, _least_squares(rows, signs))
     nearest, outermost = _grid(bits, symmetric)
     low, high = rows.aminmax(dim=1, keepdim=True)
     # The sign of the scale puts the extra negative level on the side of the largest size.

@@ -43,8 +43,6 @@ def straight_through(
         if state["steps"] >= first:
             state["latent"] = {name: weight.detach().clone() for name, weight in weights.items()}
             for name, weight in weights.items():
-                # `round_` would take a zero for a pruned weight, and keep it off the grid.
-                weight.masked_fill_(weight == 0, torch.finfo(weight.dtype).tiny)
                 round_(weight, bits, None if by == "tensor" else 1 - dims[name], symmetric=True)
 
     optimizer.register_step_pre_hook(before_step)
